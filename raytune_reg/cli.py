@@ -1,0 +1,147 @@
+"""The command line: parse, call the verb of the same name, print."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import raytune_reg
+from raytune_reg.errors import SearchFailed, UserError
+
+app = typer.Typer(
+    help="Fine-tune image models on few or mislabelled images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Space = Annotated[
+    str | None, Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: regsl]")
+]
+Config = Annotated[str | None, Option(metavar="FILE", help="A YAML config, such as a run's best.yaml.")]
+Data = Annotated[
+    str | None, Option(metavar="FOLDER", help="Class folders, alone or in train/, val/ and test/. Without it: a demo.")
+]
+Out = Annotated[str | None, Option(metavar="FOLDER", help="The run folder, or an s3:// or gs:// address.")]
+Model = Annotated[str | None, Option(metavar="NAME|FOLDER", help="A timm model. [default: resnet18.tv_in1k]")]
+ImageSize = Annotated[int | None, Option(metavar="PIXELS", help="The input's side. [default: the model's own]")]
+Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs for a trial.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits, the training and the search.")]
+Trials = Annotated[int | None, Option(metavar="N", help="How many configs to try.")]
+TimeBudget = Annotated[str | None, Option(metavar="TIME", help="For the whole command, such as 90s, 10m or 2h.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Data-parallel workers for each trial.")]
+Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to run on, or 'auto'.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any config key, such as train.lr=3e-4. Repeatable.")
+]
+Run = Annotated[str, Argument(help="A run folder, or its model folder.")]
+
+
+@app.command()
+def tune(
+    context: typer.Context,
+    space: Space = None,
+    data: Data = None,
+    out: Out = None,
+    model: Model = None,
+    image_size: ImageSize = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    trials: Trials = None,
+    time_budget: TimeBudget = None,
+    workers_per_trial: Workers = None,
+    address: Address = None,
+    resume: Resume = False,
+    assignments: Assignments = None,
+) -> None:
+    """Search settings, and export the best model."""
+    _exit_if_interrupted(_call(raytune_reg.tune, context))
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    config: Config = None,
+    data: Data = None,
+    out: Out = None,
+    model: Model = None,
+    image_size: ImageSize = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    time_budget: TimeBudget = None,
+    workers_per_trial: Workers = None,
+    address: Address = None,
+    resume: Resume = False,
+    assignments: Assignments = None,
+) -> None:
+    """Train one config, and export its best epoch."""
+    _exit_if_interrupted(_call(raytune_reg.train, context))
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    run: Run,
+    images: Annotated[list[str], Argument(help="Image files, or folders of them.")],
+    out: Annotated[str | None, Option(metavar="FILE", help="Write the CSV here, not to standard output.")] = None,
+    top_k: Annotated[int, Option(metavar="K", help="How many labels to give for each image.")] = 1,
+) -> None:
+    """Label new images: path,label,confidence,error."""
+    table = _call(raytune_reg.predict, context)
+    if out:
+        print(f"Wrote {len(table):,} rows to {out}.")
+    else:
+        from raytune_reg.results.tables import to_csv
+
+        sys.stdout.buffer.write(to_csv(table))
+    if unreadable := table["error"].count():
+        print(f"Could not read {unreadable:,} of the files: see the error column.", file=sys.stderr)
+
+
+@app.command()
+def evaluate(
+    context: typer.Context,
+    run: Run,
+    data: Annotated[str, Option(metavar="FOLDER", help="Class folders, alone or in splits.")],
+    split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: the last]")] = None,
+) -> None:
+    """Score a run's model on labelled images."""
+    print(_call(raytune_reg.evaluate, context))
+
+
+@app.command()
+def download(context: typer.Context, space: Space = None, model: Model = None, assignments: Assignments = None) -> None:
+    """Fetch a space's pretrained weights, for use with no network."""
+    for name in _call(raytune_reg.download, context):
+        print(f"{name} is ready.")
+
+
+def _call(verb: Callable[..., Any], context: typer.Context) -> Any:
+    arguments = dict(context.params)
+    with _errors_as_messages():
+        if assignments := arguments.pop("assignments", None):
+            from raytune_reg.config.files import parse_assignments
+
+            arguments["overrides"] = parse_assignments(assignments)
+        return verb(**arguments)
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, SearchFailed, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        mistake = isinstance(error, UserError | PermissionError | NotADirectoryError)
+        raise typer.Exit(2 if mistake else 1) from None
+
+
+def _exit_if_interrupted(result: Any) -> None:
+    if result.summary["halted"] == "interrupted":
+        raise typer.Exit(130)

@@ -1,0 +1,1 @@
+"""The YAML format: reading it, checking it, and the search space that it describes."""

@@ -1,0 +1,96 @@
+"""YAML in and out, and the spaces that ship with the package."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from raytune_reg.errors import UserError, did_you_mean, first_line
+
+MAX_BYTES = 100_000
+MAX_VALUES = 10_000
+MAX_DEPTH = 30
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class _Constructor(SafeConstructor):
+    pass
+
+
+# A bare `sefar:` is an empty block, which switches the method on. Only a written `null` switches it off.
+_Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else {})
+# No setting is a date, but a folder may be named like one.
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def shipped_spaces() -> dict[str, Path]:
+    # A wheel holds them inside the package, a checkout beside it.
+    folder = next(root for root in (_PACKAGE, _PACKAGE.parent) if (root / "search_spaces").is_dir())
+    return {path.stem: path for path in sorted(folder.glob("search_spaces/*.yaml"))}
+
+
+def read_file(name: str | Path) -> Any:
+    """Reads a YAML file, or the shipped space of that name."""
+    shipped = shipped_spaces()
+    path = Path(name).expanduser()
+    if not path.is_file():
+        if str(name) not in shipped:
+            raise UserError(
+                f"{name}: no such file, nor a shipped space ({', '.join(shipped)})." + did_you_mean(path.stem, shipped)
+            )
+        path = shipped[str(name)]
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{name}: a config may hold at most {MAX_BYTES:,} bytes.")
+    return parse_yaml(path.read_bytes(), str(name))
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        tree = yaml.load(text)
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or first_line(error)
+        raise UserError(f"{where}: not valid YAML in UTF-8: {problem}") from None
+    _check_size(tree, source)
+    return tree
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Turns `key=value` texts, whose values are YAML, into overrides."""
+    overrides = {}
+    for assignment in assignments:
+        key, _, value = assignment.partition("=")
+        if not key.strip() or not value.strip():
+            raise UserError(f"--set {assignment}: write it as key=value, such as train.lr=3e-4.")
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
+    return overrides
+
+
+def dump_yaml(tree: Any) -> str:
+    yaml = YAML()
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    text = io.StringIO()
+    yaml.dump(tree, text)
+    return text.getvalue()
+
+
+def _check_size(tree: Any, source: str) -> None:
+    """Aliases can make a short file huge, or endless."""
+    pending = [(tree, 0)]
+    for _ in range(MAX_VALUES):
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            break
+        if isinstance(node, dict | list | tuple):
+            pending += [(child, depth + 1) for child in (node.values() if isinstance(node, dict) else node)]
+        if not pending:
+            return
+    raise UserError(f"{source}: a config may hold {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")

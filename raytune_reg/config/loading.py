@@ -1,0 +1,72 @@
+"""From a file and the flags that beat it to a checked search space."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from raytune_reg.config import files
+from raytune_reg.config.distributions import kind_of
+from raytune_reg.config.schema import is_off
+from raytune_reg.config.space import Space
+from raytune_reg.errors import UserError
+
+Source = str | Path | Mapping[str, Any]
+"""A YAML file, the name of a shipped space, or the same content as a mapping."""
+
+# What a run with no data assumes, unless the file or a flag says otherwise.
+DEMO_SETTINGS = {
+    "data.val_fraction": 0.2,
+    "data.test_fraction": 0.3,
+    "data.train_size": 240,
+    "data.noise.rate": 0.4,
+    "data.noise.in_val": True,
+    "model.image_size": 32,
+    "train.augment.flip": False,
+    "train.augment.crop_scale": 0.7,
+    "search.time_budget": "280s",
+}
+
+
+def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
+    tree = dict(source) if isinstance(source, Mapping) else files.read_file(source)
+    label = "config" if isinstance(source, Mapping) else str(source)
+    if not isinstance(tree, dict):
+        raise UserError(f"{label}: should hold the sections data, model, train, methods and search.")
+    for key, value in overrides.items():
+        tree = _assign(tree, key.split("."), os.fspath(value) if isinstance(value, os.PathLike) else value)
+    try:
+        space = Space(tree)
+        if space.default.data.path is None:
+            for key, value in DEMO_SETTINGS.items():
+                tree = _assign(tree, key.split("."), value, replace=False)
+            space = Space(tree)
+        list(space.corners())
+    except UserError as error:
+        key = str(error).partition(":")[0]
+        from_flag = any(f"{flag}.".startswith(f"{key}.") or key.startswith(f"{flag}.") for flag in overrides)
+        raise UserError(str(error) if from_flag else f"{label}: {error}") from None
+    return space
+
+
+def _assign(node: Any, path: list[str], value: Any, *, replace: bool = True, key: str = "") -> Any:
+    """A copy of the node with the value set. Under a choice between blocks, it is set in each of them."""
+    if not path:
+        return value
+    if kind_of(node) == "choice" and isinstance(node["choice"], list):
+        options = node["choice"]
+        takers = [option for option in options if not is_off(option)] if key.startswith(".methods.") else options
+        if key == ".methods" and len(path) > 1:
+            # Setting one of a method's keys must not switch the method on in the blocks that go without it.
+            takers = [option for option in options if isinstance(option, dict) and path[0] in option] or options
+
+        def assigned(option: Any) -> Any:
+            return _assign(option, path, value, replace=replace, key=key) if option in takers else option
+
+        default = {"default": assigned(node["default"])} if "default" in node else {}
+        return {**node, "choice": [assigned(option) for option in options], **default}
+    block = node if isinstance(node, dict) and not kind_of(node) else {}
+    name, *rest = path
+    if not rest and not replace and name in block:
+        return block
+    return {**block, name: _assign(block.get(name), rest, value, replace=replace, key=f"{key}.{name}")}

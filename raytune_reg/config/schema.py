@@ -1,0 +1,94 @@
+"""A training config: every value known and checked."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import Field, SerializeAsAny, ValidationError
+from pydantic_core import ErrorDetails
+
+from raytune_reg import methods
+from raytune_reg.config.distributions import KINDS
+from raytune_reg.errors import UserError, did_you_mean
+from raytune_reg.settings import DataSettings, ModelSettings, SearchSettings, Settings, TrainSettings
+
+_S = TypeVar("_S", bound=Settings)
+
+
+class Config(Settings):
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    methods: dict[str, SerializeAsAny[Settings]] = Field(default={})
+    search: SearchSettings = SearchSettings()
+
+    def training_tree(self) -> dict[str, Any]:
+        """Plain values, with the defaults spelled out so that a later change to one cannot alter the run."""
+        return self.model_dump(mode="json", exclude={"search"})
+
+
+def parse_config(tree: dict[str, Any]) -> Config:
+    # The fixed sections go first, because looking up a method loads torch.
+    config = _validate(Config, {**tree, "methods": {}}, "")
+    blocks = tree.get("methods") or {}
+    if not isinstance(blocks, dict):
+        raise UserError("methods: should be a block of methods, such as {constraint: {radius: 1}}.")
+    chosen = {}
+    for name, block in blocks.items():
+        settings = methods.find(name).Settings
+        if not is_off(block):
+            chosen[name] = _validate(settings, {} if block in (True, "on") else block, f"methods.{name}.")
+    # The order of hooks, and so the result, must not depend on the order in the file.
+    return config.model_copy(update={"methods": dict(sorted(chosen.items()))})
+
+
+def is_off(block: Any) -> bool:
+    return block is None or block is False or block == "off"
+
+
+def default_of(key: str) -> Any:
+    """The value that a dotted key has when nothing sets it; None for an unknown key."""
+    match key.split("."):
+        case ["methods", name, *_] if name in methods.names():
+            return dict(_defaults(methods.find(name).Settings, f"methods.{name}.")).get(key)
+    return dict(_defaults(Config, "")).get(key)
+
+
+def _defaults(settings: type[Settings], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, field in settings.model_fields.items():
+        yield prefix + name, field.default
+        if isinstance(field.default, Settings):
+            yield from _defaults(type(field.default), f"{prefix}{name}.")
+
+
+def _validate(settings: type[_S], block: Any, prefix: str) -> _S:
+    try:
+        return settings.model_validate(block)
+    except ValidationError as error:
+        known = [key for key, _ in _defaults(settings, prefix)]
+        raise UserError(_explain(error.errors()[0], prefix, known)) from None
+
+
+def _explain(error: ErrorDetails, prefix: str, known: list[str]) -> str:
+    key = (prefix + ".".join(map(str, error["loc"]))).rstrip(".")
+    if error["type"] == "extra_forbidden":
+        return f"{key}: unknown key.{_suggest_key(key, known)}"
+    # Inside a list or a union, pydantic's location goes on past the key.
+    key = max((name for name in known if f"{key}.".startswith(f"{name}.")), key=len, default=key)
+    value = error["input"]
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key}: should be a block of keys, not {value!r}."
+    if value == {}:
+        return f"{key}: has no value."
+    if isinstance(value, dict):
+        kind = str(next(iter(value)))
+        return f"{key}: '{kind}' is not a distribution ({', '.join(KINDS)}).{did_you_mean(kind, KINDS)}"
+    return f"{key}: {error['msg'].removeprefix('Value error, ').removeprefix('Input ')}, not {value!r}."
+
+
+def _suggest_key(key: str, known: list[str]) -> str:
+    parent, _, name = key.rpartition(".")
+    elsewhere = [other for other in [*known, *map("methods.{}".format, methods.names())] if other.endswith(f".{name}")]
+    if elsewhere:
+        return f" Did you mean '{elsewhere[0]}'?"
+    siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
+    return did_you_mean(name.lower(), siblings) or f" Known here: {', '.join(siblings)}."

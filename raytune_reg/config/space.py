@@ -1,0 +1,96 @@
+"""A search space: a config in which any value may be a distribution."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from raytune_reg.config import distributions
+from raytune_reg.config.distributions import Choice, Params, Range
+from raytune_reg.config.schema import Config, default_of, parse_config
+from raytune_reg.errors import UserError
+
+# Trials are compared on the same images, in the same order, under the same rules.
+_SAME_FOR_ALL_TRIALS = ("data.", "search.", "train.seed.", "train.device.")
+
+
+@dataclass(frozen=True)
+class Point:
+    params: Params
+    searched: dict[str, str | float | bool]
+    """The drawn values by config key, as tables show them."""
+    tree: dict[str, Any]
+
+    def config(self) -> Config:
+        return parse_config(self.tree)
+
+
+class Space:
+    def __init__(self, tree: dict[str, Any]) -> None:
+        self.tree = tree
+        self.dimensions: list[Range | Choice] = []
+        self._root = self._parse(tree, "", {})
+        self.default = self.at({}).config()
+
+    @property
+    def searched_keys(self) -> list[str]:
+        return list(dict.fromkeys(dimension.key for dimension in self.dimensions))
+
+    def at(self, params: Params) -> Point:
+        """The point with these params, and the default for each one left out."""
+        return self.draw(lambda dimension: params.get(dimension.name, dimension.default))
+
+    def draw(self, pick: Callable[[Range | Choice], float]) -> Point:
+        """Asks `pick` for a value for each dimension, but not for those inside an option that it passed over."""
+        params: Params = {}
+        searched: dict[str, str | float | bool] = {}
+
+        def resolve(node: Any) -> Any:
+            if isinstance(node, Range):
+                searched[node.key] = params[node.name] = pick(node)
+                return params[node.name]
+            if isinstance(node, Choice):
+                params[node.name] = option = int(pick(node))
+                searched[node.key] = node.labels[option]
+                return resolve(node.options[option])
+            if isinstance(node, dict):
+                return {name: resolve(child) for name, child in node.items()}
+            return [resolve(child) for child in node] if isinstance(node, list) else node
+
+        return Point(params, searched, resolve(self._root))
+
+    def corners(self) -> Iterator[Config]:
+        """The default, every option and both ends of every range, so that a mistake shows before any trial."""
+        yield self.default
+        for dimension in self.dimensions:
+            for value in dimension.samples():
+                yield self.at({**dimension.conditions, dimension.name: value}).config()
+
+    def _parse(self, node: Any, key: str, conditions: Params) -> Any:
+        if kind := distributions.kind_of(node):
+            dimension = self._parse_distribution(node, kind, key, conditions)
+            self.dimensions.append(dimension)
+            return dimension
+        if isinstance(node, dict):
+            return {
+                str(name): self._parse(child, f"{key}.{name}".lstrip("."), conditions) for name, child in node.items()
+            }
+        if isinstance(node, list | tuple):
+            return [self._parse(child, f"{key}.{index}", conditions) for index, child in enumerate(node)]
+        return node
+
+    def _parse_distribution(self, node: dict[str, Any], kind: str, key: str, conditions: Params) -> Range | Choice:
+        if not key:
+            raise UserError(f"{kind}: a distribution must stand under a key, such as methods or train.lr.")
+        if f"{key}.".startswith(_SAME_FOR_ALL_TRIALS):
+            raise UserError(f"{key}: cannot be searched, because all trials must share it.")
+        if others := [name for name in node if name not in (kind, "default")]:
+            raise UserError(f"{key}: only 'default' may stand beside '{kind}', not '{others[0]}'.")
+        if kind != "choice":
+            return distributions.parse_range(node, kind, key, conditions, default_of(key))
+        default = distributions.default_option(node, key, default_of(key))
+        choice = Choice(key, conditions, default, [], distributions.label_options(node["choice"]))
+        for index, option in enumerate(node["choice"]):
+            if distributions.kind_of(option):
+                raise UserError(f"{key}: an option may hold distributions under its keys, but not be one.")
+            choice.options.append(self._parse(option, key, {**conditions, choice.name: index}))
+        return choice

@@ -1,0 +1,26 @@
+"""scikit-learn's bundled digits as class folders, so that the demo takes the same path as real data."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from PIL import Image
+
+
+def demo_folder() -> Path:
+    folder = platformdirs.user_cache_path("raytune_reg", ensure_exists=True) / "digits"
+    if not folder.is_dir():
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            staged = Path(scratch, folder.name)
+            for index, (levels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+                path = staged / str(digit) / f"{index:04}.png"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray((levels * 255 / 16).astype(np.uint8)).save(path)
+            with suppress(OSError):  # another process was first
+                staged.rename(folder)
+    return folder

@@ -1,0 +1,102 @@
+"""Finds the images in class folders, with or without split folders above them."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from raytune_reg.errors import UserError, some_of
+
+# HEIC is listed so that such photos are reported as unreadable, not passed over.
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
+)
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    path: str
+    label: str
+    split: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[LabelledFile]
+    skipped: list[str]
+    """Hidden files, files that are not images, and images outside any class folder."""
+
+
+def find_images(root: Path) -> tuple[list[PurePosixPath], list[str]]:
+    """The images below a folder and all that was passed over, sorted and relative to it."""
+    if not root.is_dir():
+        raise UserError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}.")
+    images, skipped = [], []
+    for path in _walk(root, ()):
+        relative = PurePosixPath(path.relative_to(root).as_posix())
+        if path.suffix.lower() in IMAGE_SUFFIXES and not _is_hidden(path):
+            images.append(relative)
+        else:
+            skipped.append(str(relative))
+    return images, skipped
+
+
+def list_class_folders(root: Path) -> Listing:
+    images, skipped = find_images(root)
+    splits = _split_folders(root, images)
+    depth = 1 if splits else 0
+    files = []
+    for image in images:
+        if len(image.parts) < depth + 2 or (splits and image.parts[0] not in splits):
+            skipped.append(str(image))
+        else:
+            # macOS stores accents decomposed; the same name must be the same class.
+            label = unicodedata.normalize("NFC", image.parts[depth])
+            files.append(LabelledFile(str(image), label, splits.get(image.parts[0])))
+    if not files:
+        raise UserError(f"{root}: no images in class folders, such as {root / 'cat' / '1.jpg'}.")
+    return Listing(files, skipped)
+
+
+def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:
+    """Maps top folders to splits. One that holds its images directly is a class: "train" may be a vehicle."""
+    total = Counter(image.parts[0] for image in images if len(image.parts) > 1)
+    nested = Counter(image.parts[0] for image in images if len(image.parts) > 2)
+    splits = {
+        name: SPLIT_NAMES[name.lower()]
+        for name in total
+        if name.lower() in SPLIT_NAMES and nested[name] > total[name] / 2
+    }
+    others = [name for name in total if name.lower() not in SPLIT_NAMES]
+    if splits and others and (len(splits) == 1 or "train" not in splits.values()):
+        raise UserError(
+            f"{root}: {some_of(list(splits))} looks like a split, but {some_of(others)} beside it like "
+            "a class. Put every class folder inside train/, val/ or test/, or name a folder further down."
+        )
+    return splits
+
+
+def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows links, except those that lead back up. A hidden folder is given as one entry."""
+    real = folder.resolve()
+    if real in parents:
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+        if path.is_dir() and not _is_hidden(path):
+            yield from _walk(path, (*parents, real))
+        else:
+            yield path
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")

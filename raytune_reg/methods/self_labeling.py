@@ -1,0 +1,72 @@
+"""RegSL's self-labeling: trust confident predictions over labels, and down-weight images with a high loss.
+
+Formula: from `correct_epoch`, where max p > `threshold`, the stored label becomes argmax p; it persists, and
+    counts in the same step. From `reweight_epoch` E, the loss is Σ w·l with w = softmax(−l / T) over the
+    batch. T starts at `temperature`; after each epoch e > E it is that times max(0.5, exp(−0.1 (e − E))).
+Paper: Li and Zhang, "Improved Regularization and Robustness for Fine-tuning in Neural Networks", 2021.
+Ranges: `correct_epoch` 5 to 15, `reweight_epoch` 3 to 13, `temperature` 1 to 3.
+Departures: corrections that would leave a class with no image are not made.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raytune_reg.methods.base import Method, Setup, Supervision
+from raytune_reg.settings import Count, Positive, Share
+
+
+class SelfLabeling(Method):
+    class Settings(Method.Settings):
+        correct_epoch: Count | None = 10
+        threshold: Share = 0.9
+        reweight_epoch: Count | None = 5
+        temperature: Positive = 2.0
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.given = setup.labels
+        self.labels = nn.Buffer(setup.labels.clone())
+        sizes = setup.labels.new_zeros(len(setup.model.classes))
+        self.class_sizes = nn.Buffer(sizes.index_add_(0, setup.labels, torch.ones_like(setup.labels)))
+        # Before a step starts, its setting is neutral: no confidence exceeds 1, and equal weights.
+        self.threshold = nn.Buffer(torch.tensor(1.0), persistent=False)
+        self.coldness = nn.Buffer(torch.tensor(0.0), persistent=False)
+
+    def start_epoch(self, epoch: int) -> None:
+        settings = self.settings
+        if settings.correct_epoch and epoch >= settings.correct_epoch:
+            self.threshold.fill_(settings.threshold)
+        if settings.reweight_epoch and epoch >= settings.reweight_epoch:
+            cooling = max(0.5, math.exp(-0.1 * max(0, epoch - 1 - settings.reweight_epoch)))
+            self.coldness.fill_(1 / (settings.temperature * cooling))
+
+    def revise(self, ids: Tensor, logits: Tensor, supervision: Supervision) -> Supervision:
+        labels = self._correct(ids, logits)
+        corrected = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
+        targets = torch.where((labels != self.given[ids])[:, None], corrected, supervision.targets)
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        # A softmax scaled to a mean of 1, written out so that equal weights are exactly 1.
+        trust = ((losses.min() - losses) * self.coldness).exp()
+        return Supervision(targets, supervision.weights * trust / trust.mean())
+
+    def metrics(self) -> dict[str, Tensor]:
+        return {"labels_corrected": (self.labels != self.given).sum()}
+
+    def _correct(self, ids: Tensor, logits: Tensor) -> Tensor:
+        confidence, guesses = logits.softmax(1).max(1)
+        stored = self.labels[ids]
+        moving = (confidence > self.threshold) & (guesses != stored)
+        staying = self.class_sizes.index_add(0, stored, -moving.long())
+        moving &= staying[stored] > 0
+        labels = torch.where(moving, guesses, stored)
+        self.class_sizes.index_add_(0, stored, -moving.long()).index_add_(0, labels, moving.long())
+        self.labels[ids] = labels
+        return labels
+
+
+METHOD = SelfLabeling

@@ -1,0 +1,50 @@
+"""Any timm classifier behind one interface: pixels in, logits and features out."""
+
+from typing import Any, NamedTuple
+
+import timm.data
+import torch
+from torch import Tensor, nn
+
+
+class Outputs(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    """What the last layer reads, pooled to [count, feature_width]."""
+
+
+class Classifier(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, net: nn.Module, classes: list[str], image_size: int) -> None:
+        super().__init__()
+        self.net: Any = net
+        self.classes = classes
+        self.image_size = image_size
+        preprocessing = timm.data.resolve_model_data_config(net)
+        self.interpolation: str = preprocessing["interpolation"]
+        for name in "mean", "std":
+            self.register_buffer(name, 255 * torch.tensor(preprocessing[name]).view(-1, 1, 1), persistent=False)
+
+    @property
+    def head(self) -> list[nn.Linear | nn.Conv2d]:
+        """The layers that give the logits. A distilled model has two."""
+        found = self.net.get_classifier()
+        return [
+            [layer for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+            for part in (found if isinstance(found, tuple | list) else [found])
+        ]
+
+    @property
+    def feature_width(self) -> int:
+        return self.head[0].weight.shape[1]
+
+    def forward(self, images: Tensor) -> Outputs:
+        """Takes [count, 3, size, size] from 0 to 255. Under autocast, too, the outputs have the weights' dtype."""
+        # Listening at the head works for every model; `pre_logits` misses some heads' last steps.
+        seen: list[Tensor] = []
+        with self.head[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            logits = self.net((images - self.mean) / self.std)
+        features = seen[0].flatten(2).mean(2) if seen[0].ndim > 2 else seen[0]
+        return Outputs(logits.to(self.mean.dtype), features.to(self.mean.dtype))

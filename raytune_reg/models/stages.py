@@ -1,0 +1,26 @@
+"""Divides a model's layers into four stages by depth, with timm's own grouping."""
+
+from timm.models import group_parameters
+
+from raytune_reg.models.classifier import Classifier
+
+STAGES = 4
+HEAD = STAGES
+"""The stage number of the new head, which follows stages 0 to 3."""
+
+
+def stage_of_parameters(model: Classifier) -> dict[str, int]:
+    """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
+    in_head = {id(parameter) for layer in model.head for parameter in layer.parameters()}
+    head = {name for name, parameter in model.net.named_parameters() if id(parameter) in in_head}
+    for coarse in True, False:
+        groups = list(group_parameters(model.net, model.net.group_matcher(coarse=coarse)).values())
+        # timm puts what its patterns do not match, the head included, in a last group.
+        blocks = [group for group in groups[1:] if head.isdisjoint(group)]
+        if len(blocks) >= STAGES:
+            break
+    stages = {name: STAGES - 1 for name, _ in model.net.named_parameters()}
+    stages |= dict.fromkeys(groups[0], 0)
+    for depth, block in enumerate(blocks):
+        stages |= dict.fromkeys(block, depth * STAGES // len(blocks))
+    return stages | dict.fromkeys(head, HEAD)

@@ -1,0 +1,121 @@
+"""Turns the winning trial into the run's model, config and summary."""
+
+import copy
+import json
+import platform
+import tempfile
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from raytune_reg.config.files import dump_yaml
+from raytune_reg.errors import UserError
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.loading import load_classifier, save_classifier
+from raytune_reg.results import checkpoints, tables
+from raytune_reg.results.events import FORMAT_VERSION
+from raytune_reg.results.history import Trial
+from raytune_reg.results.run_folder import TRIALS, RunFolder
+from raytune_reg.results.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MODEL_FILES = ("model.safetensors", "config.json")
+_LIBRARIES = ("raytune_reg", "torch", "torchvision", "timm", "ray", "optuna")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `tune` and `train` return."""
+
+    summary: dict[str, Any]
+    """The content of summary.json."""
+    store: Store = field(repr=False)
+
+    @property
+    def folder(self) -> str:
+        return self.store.address
+
+    @property
+    def best_config(self) -> dict[str, Any]:
+        return self.summary["best_config"]
+
+    @property
+    def val_accuracy(self) -> float | None:
+        return self.summary["val_accuracy"]
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.summary["test_accuracy"]
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        return tables.from_parquet(self.store.read(TRIALS)).to_pandas()
+
+    @cached_property
+    def model(self) -> nn.Module:
+        """The exported timm model, in eval mode."""
+        return open_model(self.store).net
+
+
+def winning_model(run: RunFolder, winner: Trial, start: Classifier) -> Classifier:
+    assert winner.best
+    model = copy.deepcopy(start)
+    model.net.load_state_dict(checkpoints.load(run.store, winner.best.checkpoint, "weights"))
+    return model
+
+
+def export_model(store: Store, model: Classifier) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        save_classifier(model, Path(scratch))
+        for name in _MODEL_FILES:
+            store.write(f"model/{name}", Path(scratch, name).read_bytes())
+
+
+def write_summary(run: RunFolder, winner: Trial, test_accuracy: float | None) -> Result:
+    assert winner.best
+    history = run.history
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "val_accuracy": winner.val_accuracy,
+        "test_accuracy": test_accuracy,
+        "best_trial": winner.number,
+        "best_epoch": winner.best.epoch,
+        "default_val_accuracy": history.trials[0].val_accuracy,
+        "trials": len(history.trials),
+        "epochs_trained": history.epochs_trained,
+        "seconds": round(history.earlier_seconds + time.time() - history.opened_at, 1),
+        "halted": history.halted,
+        "best_config": winner.start.config,
+        "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
+    }
+    run.store.write("best.yaml", dump_yaml(winner.start.config).encode())
+    run.store.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+    return Result(summary, run.store)
+
+
+def open_model(store: Store) -> Classifier:
+    """From a run folder, or from its model folder alone."""
+    folder = next((f for f in ("model/", "") if all(store.exists(f + name) for name in _MODEL_FILES)), None)
+    if folder is None:
+        problem = "holds no exported model" if store.exists("") else "no such run folder"
+        raise UserError(f"{store.address}: {problem}.")
+    if store.is_local:
+        return load_classifier(Path(store.root, folder))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in _MODEL_FILES:
+            Path(scratch, name).write_bytes(store.read(folder + name))
+        return load_classifier(Path(scratch))
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # one run on one worker needs neither Ray nor Optuna
+        return None

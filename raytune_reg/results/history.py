@@ -1,0 +1,75 @@
+"""The state of a search, as it follows from the journal's events."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from raytune_reg.results.events import EpochDone, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
+
+
+def _merit(epoch: EpochDone) -> tuple[float, int]:
+    # A small val split ties often, and of two equal scores the longer-trained model is the safer.
+    return epoch.val_accuracy or 0.0, 0 if epoch.partial else epoch.epoch
+
+
+@dataclass
+class Trial:
+    start: TrialStarted
+    epochs: list[EpochDone] = field(default_factory=list)
+    best: EpochDone | None = None
+    end: TrialEnded | None = None
+
+    @property
+    def number(self) -> int:
+        return self.start.trial
+
+    @property
+    def failed(self) -> bool:
+        return self.end is not None and self.end.status == "failed"
+
+    @property
+    def val_accuracy(self) -> float | None:
+        return self.best.val_accuracy if self.best and not self.failed else None
+
+    @property
+    def planned_epochs(self) -> int:
+        return self.start.config["train"]["epochs"]
+
+
+@dataclass
+class History:
+    space: dict[str, Any] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    halted: str | None = None
+    epochs_trained: int = 0
+    earlier_seconds: float = 0.0
+    """Spent by the commands before the latest one."""
+    opened_at: float = 0.0
+    _latest: float = 0.0
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case RunOpened():
+                self.earlier_seconds += self._latest - self.opened_at
+                self.space, self.halted, self.opened_at = event.space, None, event.time
+            case RunHalted():
+                self.halted = event.reason
+            case TrialStarted():
+                self.trials.append(Trial(event))
+            case EpochDone():
+                trial = self.trials[event.trial]
+                if not event.partial:
+                    trial.epochs.append(event)
+                    self.epochs_trained += 1
+                if trial.best is None or trial.best.partial or _merit(event) > _merit(trial.best):
+                    trial.best = event
+            case TrialEnded():
+                self.trials[event.trial].end = event
+        self._latest = event.time
+
+    def ranking(self) -> list[Trial]:
+        """The trials that can win, best first. A failed one cannot, however well it scored before."""
+        scored = [(_merit(trial.best), trial) for trial in self.trials if trial.best and not trial.failed]
+        return [trial for _, trial in sorted(scored, key=lambda pair: pair[0], reverse=True)]
+
+    def status(self, trial: Trial) -> str:
+        return trial.end.status if trial.end else "pruned" if self.halted else "running"

@@ -1,0 +1,135 @@
+"""A run folder while a command works in it: the journal, and the files that follow from it."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from raytune_reg.config.space import Space
+from raytune_reg.errors import UserError, some_of
+from raytune_reg.results import checkpoints, journal, locking, tables
+from raytune_reg.results.events import EpochDone, Event, RunOpened
+from raytune_reg.results.history import History
+from raytune_reg.results.store import Store
+from raytune_reg.results.tensorboard import TensorBoard
+
+Listener = Callable[[Event, History], None]
+
+SAMPLES = "samples.parquet"
+TRIALS = "trials.parquet"
+_TABLE_SECONDS = 0.5
+_FREE_ON_RESUME = ("search.", "data.path.", "train.device.")
+
+
+class RunFolder:
+    def __init__(self, store: Store, searched_keys: list[str]) -> None:
+        self.store = store
+        self.searched_keys = searched_keys
+        self.journal = journal.Journal(store)
+        self.history = self.journal.history
+        self.listeners: list[Listener] = [TensorBoard(store, searched_keys).record]
+        self._checkpoint_files = checkpoints.needed_files(self.history)
+        self._table_is_stale, self._table_written = False, 0.0
+
+    def record(self, event: Event) -> None:
+        self.journal.append(event)
+        for listener in self.listeners:
+            listener(event, self.history)
+        if isinstance(event, EpochDone):
+            self._checkpoint_files |= {checkpoints.file_name(event.checkpoint, p) for p in checkpoints.PARTS}
+        # Only after the journal has moved on: a crash in between must find the older checkpoint.
+        needed = checkpoints.needed_files(self.history)
+        for name in self._checkpoint_files - needed:
+            self.store.delete(name)
+        self._checkpoint_files &= needed
+        self._table_is_stale = True
+        self.refresh_table()
+
+    def refresh_table(self, *, now: bool = False) -> None:
+        if self._table_is_stale and (now or time.monotonic() > self._table_written + _TABLE_SECONDS):
+            self.store.write(TRIALS, tables.to_parquet(tables.trials_table(self.history, self.searched_keys)))
+            self._table_is_stale, self._table_written = False, time.monotonic()
+
+    def sweep_checkpoints(self) -> None:
+        """Deletes what stopped workers left behind. No trial may be running."""
+        present = {f"{checkpoints.FOLDER}/{name}" for name in self.store.names(checkpoints.FOLDER)}
+        for name in present - checkpoints.needed_files(self.history):
+            self.store.delete(name)
+
+
+def check_out(out: str | Path | None, resume: bool) -> None:
+    """Refuses a folder that holds anything, unless it is a run to resume."""
+    if out is None:
+        if resume:
+            raise UserError("--resume needs --out, the run folder to go on in.")
+        return
+    store = Store(out)
+    if store.is_local and Path(store.root).is_file():
+        raise UserError(f"{out}: is a file, not a folder for the run.")
+    names = set(store.names()) - {locking.LOCK}
+    if names and journal.FOLDER not in names:
+        raise UserError(f"{out}: is not empty. Give --out a new folder.")
+    if names and not resume:
+        raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
+
+
+@contextmanager
+def open_run(
+    out: str | Path | None, space: Space, samples: pa.Table, *, resume: bool, started: float
+) -> Iterator[RunFolder]:
+    store = Store(out or _claim_new_folder())
+    with locking.locked(store):
+        check_out(store.address, resume)
+        run = RunFolder(store, space.searched_keys)
+        # The stored path must hold from any directory.
+        tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
+        if run.history.trials:
+            _check_same_space(store, run.history.space, tree)
+            _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), samples)
+        run.record(RunOpened(time=started, space=tree))
+        store.write(SAMPLES, tables.to_parquet(samples))
+        run.sweep_checkpoints()
+        yield run
+
+
+def _claim_new_folder() -> Path:
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in itertools.count(1):
+        folder = Path("runs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        try:
+            folder.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def _check_same_space(store: Store, before: dict[str, Any], now: dict[str, Any]) -> None:
+    old, new = dict(_flatten(before, "")), dict(_flatten(now, ""))
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key, "not set") != new.get(key, "not set") and not key.startswith(_FREE_ON_RESUME):
+            raise UserError(
+                f"{store.address}: cannot resume with a changed space: {key[:-1]} was "
+                f"{old.get(key, 'not set')} and is now {new.get(key, 'not set')}."
+            )
+
+
+def _flatten(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict) and node:
+        for name, child in node.items():
+            yield from _flatten(child, f"{key}{name}.")
+    else:
+        yield key, list(node) if isinstance(node, tuple) else node
+
+
+def _check_same_samples(store: Store, before: pa.Table, now: pa.Table) -> None:
+    if before.equals(now):
+        return
+    old, new = (dict(zip(t["path"].to_pylist(), t["digest"].to_pylist(), strict=True)) for t in (before, now))
+    changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
+    detail = f"added, removed or edited: {some_of(changed)}" if changed else "the splits or labels differ"
+    raise UserError(f"{store.address}: cannot resume with changed data; {detail}.")

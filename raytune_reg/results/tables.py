@@ -1,0 +1,49 @@
+"""The tables that a run writes: Parquet for programs, CSV for spreadsheets."""
+
+import re
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raytune_reg.results.history import History
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+
+
+def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
+    trials = history.trials
+    columns = {
+        "trial": pa.array([trial.number for trial in trials], pa.int64()),
+        "status": pa.array([history.status(trial) for trial in trials], pa.string()),
+        "val_accuracy": pa.array([trial.val_accuracy for trial in trials], pa.float64()),
+        "epochs": pa.array([len(trial.epochs) for trial in trials], pa.int64()),
+        "best_epoch": pa.array([trial.best and trial.best.epoch for trial in trials], pa.int64()),
+        "seconds": pa.array([sum(epoch.seconds for epoch in trial.epochs) for trial in trials], pa.float64()),
+        "reason": pa.array([trial.end.reason if trial.end else history.halted for trial in trials], pa.string()),
+    }
+    for key in searched_keys:
+        values = [trial.start.searched.get(key) for trial in trials]
+        # One block of a choice may draw numbers for a key, and another words.
+        kinds = {float if type(value) is int else type(value) for value in values if value is not None}
+        columns[key] = pa.array(values if len(kinds) < 2 else [v if v is None else str(v) for v in values])
+    return pa.table(columns)
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return sink.getvalue().to_pybytes()
+
+
+def from_parquet(data: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data)).read()
+
+
+def to_csv(table: "pd.DataFrame") -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
+    return inert.to_csv(index=False, lineterminator="\n").encode()

@@ -1,0 +1,46 @@
+"""TensorBoard's view of a run: a curve for each trial and scalar, and a table of the searched keys."""
+
+import io
+
+from tensorboard.compat.proto.event_pb2 import Event as Record
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from raytune_reg.results.events import EpochDone, Event, RunOpened, TrialStarted
+from raytune_reg.results.history import History
+from raytune_reg.results.store import Store
+
+_TABLE_METRICS = ("val/best_accuracy", "val/accuracy", "loss/total")
+
+
+class TensorBoard:
+    """The driver writes every file, so workers need no access to the folder."""
+
+    def __init__(self, store: Store, searched_keys: list[str]) -> None:
+        self.store = store
+        self.searched_keys = searched_keys
+
+    def record(self, event: Event, history: History) -> None:
+        match event:
+            case RunOpened():
+                # One list of columns for the whole search, or TensorBoard drops the conditional keys.
+                columns = [hparams.HParam(key) for key in ["trial", *self.searched_keys]]
+                summary = hparams.hparams_config_pb(columns, list(map(hparams.Metric, _TABLE_METRICS)))
+                self._write("", Record(wall_time=event.time, summary=summary), history)
+            case TrialStarted():
+                name = f"trial_{event.trial:03}"
+                summary = hparams.hparams_pb({"trial": event.trial, **event.searched}, trial_id=name)
+                self._write(f"{name}/", Record(wall_time=event.time, summary=summary), history)
+            case EpochDone():
+                best = history.trials[event.trial].val_accuracy
+                scalars = event.metrics | ({} if best is None else {"val/best_accuracy": best})
+                summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
+                record = Record(wall_time=event.time, step=event.epoch, summary=summary)
+                self._write(f"trial_{event.trial:03}/", record, history)
+
+    def _write(self, folder: str, record: Record, history: History) -> None:
+        framed = io.BytesIO()
+        RecordWriter(framed).write(record.SerializeToString())
+        name = f"tensorboard/{folder}events.out.tfevents.{int(history.opened_at)}"
+        self.store.append(name, framed.getvalue())

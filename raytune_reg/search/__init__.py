@@ -1,0 +1,1 @@
+"""Which trials to run, when to stop them, and where they run."""

@@ -1,0 +1,65 @@
+"""The Tune actor that runs one trial after another, an epoch for each step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.results.checkpoints import Files
+from raytune_reg.search.job import Job, Reports, failure, run_job
+from raytune_reg.search.resources import Plan
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Images
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A job with all that it needs on another node. The object store gives each node one copy of the inputs."""
+
+    job: Job
+    plan: Plan
+    model: "ray.ObjectRef[Classifier]"
+    images: "ray.ObjectRef[Images]"
+    files: Files
+    private: bool
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Assignment":
+        return self  # Tune copies a config several times, and this is frozen
+
+    def __repr__(self) -> str:
+        return f"trial {self.job.trial}"
+
+    def run(self, ranks: Ranks) -> Reports:
+        torch.set_num_threads(self.plan.cpus)
+        yield from run_job(self.job, ray.get(self.model), ray.get(self.images), ranks, self.files)
+
+
+class TrialActor(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        self.assignment: Assignment = config["assignment"]
+        plan = self.assignment.plan
+        if plan.workers == 1:
+            self.reports = self.assignment.run(Ranks(torch.device(plan.device)))
+        else:
+            from raytune_reg.search.data_parallel import run_on_workers  # only these trials load Ray Train
+
+            self.reports = run_on_workers(self.assignment)
+
+    def step(self) -> dict[str, Any]:
+        try:
+            return {"report": next(self.reports)}
+        except Exception as error:
+            if isinstance(error, ray.exceptions.RayError):  # a lost worker, which a restart may mend
+                return {"report": f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"}
+            return {"report": failure(self.assignment.job, error)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        self.reports.close()

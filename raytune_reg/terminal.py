@@ -1,0 +1,165 @@
+"""What a run shows: a live leaderboard on a terminal, and plain lines anywhere else."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from raytune_reg.config.space import Space
+from raytune_reg.data.demo import demo_folder
+from raytune_reg.data.samples import Samples
+from raytune_reg.errors import some_of
+from raytune_reg.results.events import EpochDone, Event, TrialEnded
+from raytune_reg.results.export import Result
+from raytune_reg.results.history import History
+from raytune_reg.search.coordinator import Coordinator
+
+_LEADERS = 5
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Terminal:
+    def __init__(self, quiet: bool) -> None:
+        # Names of files and classes are text, never markup.
+        self.console = Console(markup=False, emoji=False, highlight=False, quiet=quiet)
+
+    def note(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def describe(self, space: Space, samples: Samples) -> None:
+        data = space.default.data
+        if data.path is None:
+            self.note(
+                f"No data given, so this is a demo: scikit-learn's digits, with {data.noise.rate:.0%} of the "
+                "labels flipped. Use your own images with --data FOLDER.",
+                "yellow",
+            )
+        counts = ", ".join(f"{samples.count(split):,} {split}" for split in ("train", "val", "test"))
+        self.note(f"Data: {len(samples.classes):,} classes; {counts} images")
+        if samples.skipped:
+            self.note(f"Skipped {len(samples.skipped):,} (not images in class folders): {some_of(samples.skipped, 3)}")
+
+    @contextmanager
+    def watch(self, coordinator: Coordinator) -> Iterator[None]:
+        folder = coordinator.run.store.address
+        self.note(f"Run: {folder}   (watch it with: tensorboard --logdir {shlex.quote(folder)})")
+        progress = _Progress(coordinator, self)
+        coordinator.run.listeners.append(progress.update)
+        live = Live(get_renderable=progress.render, console=self.console, refresh_per_second=1)
+        with live if self.console.is_terminal else nullcontext():
+            yield
+
+    def conclude(self, result: Result) -> None:
+        summary, folder = result.summary, shlex.quote(result.folder)
+        self.note("")
+        if summary["halted"]:
+            self.note(f"Stopped early ({summary['halted']}); this is the best model so far.", "yellow")
+        origin = f"epoch {summary['best_epoch']}"
+        if summary["trials"] > 1:
+            origin = f"trial {summary['best_trial']}, {origin}; the default config: "
+            origin += _percent(summary["default_val_accuracy"])
+        if result.val_accuracy is not None:
+            self.note(f"Validation accuracy: {_percent(result.val_accuracy)} ({origin})")
+        if result.test_accuracy is not None:
+            self.note(f"Test accuracy: {_percent(result.test_accuracy)}", "bold")
+        elif result.val_accuracy is not None:
+            self.note("That score chose the model, so it flatters it. For a fair one: --set data.test_fraction=0.2")
+        self.note(
+            f"Model: {result.folder}/model   ({summary['epochs_trained']} epochs in {_clock(summary['seconds'])})"
+        )
+        images = "NEW_IMAGES" if result.best_config["data"]["path"] else shlex.quote(str(demo_folder()))
+        self.note(f"\nNext:\n  raytune-reg predict {folder} {images} --out labels.csv")
+        self.note(f"  tensorboard --logdir {folder}")
+        if summary["halted"]:
+            self.note(f"  raytune-reg tune --resume --out {folder}")
+
+
+class _Progress:
+    def __init__(self, coordinator: Coordinator, terminal: Terminal) -> None:
+        self.coordinator = coordinator
+        self.history = coordinator.history
+        self.terminal = terminal
+        self._epochs_before = self.history.epochs_trained
+        self._training_began: float | None = None
+        self._ends_at = coordinator.deadline
+        self._last_line = 0.0
+
+    def update(self, event: Event, history: History) -> None:
+        if isinstance(event, EpochDone):
+            self._estimate_end(event)
+        plain = not self.terminal.console.is_terminal
+        if isinstance(event, TrialEnded) and (plain or event.status == "failed"):
+            trial = history.trials[event.trial]
+            outcome = event.reason if trial.failed else f"val accuracy {_percent(trial.val_accuracy)}"
+            settings = "".join(f" {key}={_short(value)}" for key, value in self._columns(trial.start.searched))
+            self.terminal.note(
+                f"Trial {trial.number} {event.status} after {len(trial.epochs)} epochs: {outcome} {settings}".rstrip()
+            )
+        elif isinstance(event, EpochDone) and plain and time.time() > self._last_line + _SECONDS_BETWEEN_LINES:
+            self._last_line = time.time()
+            best = _percent(history.ranking()[0].val_accuracy)
+            self.terminal.note(f"{self._status()}; best val accuracy {best}")
+
+    def render(self) -> RenderableType:
+        elapsed = time.time() - self.history.opened_at
+        share = 1.0 if self.coordinator.finished else elapsed / (elapsed + (self._seconds_left() or 1e9))
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(ProgressBar(1.0, share, width=24), self._status())
+        leaders = self.history.ranking()[:_LEADERS]
+        board = Table(box=None, header_style="dim", pad_edge=False)
+        # As many searched keys as fit; trials.parquet has them all.
+        keys = self._columns(dict(zip(*[self.coordinator.run.searched_keys] * 2, strict=True)))
+        room = self.terminal.console.width - 32
+        keys = [(name, key) for name, key in keys if (room := room - max(len(name), 8) - 2) >= 0]
+        for name in "trial", "status", "epochs", "val", *(name for name, _ in keys):
+            board.add_column(name, justify="right", no_wrap=True)
+        for trial in leaders:
+            fixed = trial.number, self.history.status(trial), len(trial.epochs), _percent(trial.val_accuracy)
+            board.add_row(*map(str, fixed), *(_short(trial.start.searched.get(key, "")) for _, key in keys))
+        return Group(bar, board) if leaders else bar
+
+    def _columns(self, searched: dict[str, Any]) -> list[tuple[str, Any]]:
+        """Each key by its last part, or by its last two where that is ambiguous."""
+        ends = [key.rpartition(".")[2] for key in self.coordinator.run.searched_keys]
+        return [
+            (".".join(parts[-1:] if ends.count(parts[-1]) == 1 else parts[-2:]), value)
+            for parts, value in ((key.split("."), value) for key, value in searched.items())
+        ]
+
+    def _estimate_end(self, event: EpochDone) -> None:
+        self._training_began = self._training_began or event.time - event.seconds
+        pace = (time.time() - self._training_began) / max(1, self.history.epochs_trained - self._epochs_before)
+        self._ends_at = min(time.time() + pace * self.coordinator.epochs_left(), self.coordinator.deadline or 1e99)
+
+    def _seconds_left(self) -> float | None:
+        return max(1.0, self._ends_at - time.time()) if self._ends_at else None
+
+    def _status(self) -> str:
+        history, limit, left = self.history, self.coordinator.trial_limit, self._seconds_left()
+        done = f"{history.epochs_trained} epochs"
+        if limit > 1:
+            done = (
+                f"{sum(bool(trial.end) for trial in history.trials)}/{max(limit, len(history.trials))} trials, {done}"
+            )
+        if self.coordinator.finished:
+            return done
+        return f"{done}, about {_clock(left)} left" if left else "Starting"
+
+
+def _percent(share: float | None) -> str:
+    return "none" if share is None else f"{share:.1%}"
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds))).removeprefix("0:")

@@ -1,0 +1,36 @@
+"""Picks the device, and the fastest settings that it supports."""
+
+import torch
+from torch import nn
+
+from raytune_reg.errors import UserError
+
+
+def pick_device(wanted: str = "auto") -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if wanted == "auto":
+        return next(name for name in present if present[name])
+    if not present[wanted]:
+        raise UserError(f"train.device: this machine has no '{wanted}' device.")
+    return wanted
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    """Unless it is asked for, only where it is native: emulated bf16 is slower than fp32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def memory_format(model: nn.Module, device: torch.device, bf16: bool) -> torch.memory_format:
+    """Channels-last pays for convolutions that run on tensor cores or on a CPU's bf16 units."""
+    convolutional = sum(isinstance(layer, nn.Conv2d) for layer in model.modules()) > 1
+    pays = convolutional and (device.type == "cuda" or (device.type == "cpu" and bf16))
+    return torch.channels_last if pays else torch.contiguous_format
+
+
+def fits_on_device(size: int, device: torch.device) -> bool:
+    """Whether that many bytes of images can stay on a GPU and leave room to train."""
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4
