@@ -42,8 +42,8 @@ class _FileRendezvousBackend(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         address, size = Path(backend_config.folder, "rendezvous").as_uri(), len(worker_group)
-        options = {"backend": backend_config.backend, "init_method": address, "world_size": size}
-        ray.get([worker_group.execute_single_async(r, _join_group, rank=r, **options) for r in range(size)])
+        group = backend_config.backend, address, size
+        ray.get([worker_group.execute_single_async(rank, _join_group, *group, rank) for rank in range(size)])
 
 
 def run_on_workers(assignment: Assignment) -> Reports:
@@ -83,5 +83,5 @@ def _work(assignment: Assignment, reports: Queue, verdicts: Queue) -> None:
             return
 
 
-def _join_group(**options: Any) -> None:
-    dist.init_process_group(**options)
+def _join_group(backend: str, address: str, size: int, rank: int) -> None:
+    dist.init_process_group(backend, address, world_size=size, rank=rank)

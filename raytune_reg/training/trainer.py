@@ -20,6 +20,7 @@ from raytune_reg.config.schema import Config
 from raytune_reg.data import augment
 from raytune_reg.data.decoding import Decoded, Pixels
 from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.training import hardware, inference, optimizers
 from raytune_reg.training.objective import Objective
 from raytune_reg.training.ranks import Ranks
@@ -51,6 +52,8 @@ class Trainer:
         self.layout = hardware.memory_format(start, device, bf16)
 
         self.model = copy.deepcopy(start)
+        if device.type == "cpu" and not bf16:
+            speed_up_small_maps(self.model)
         synced = ranks.size > 1 and device.type == "cuda"
         if synced:
             self.model.net = convert_sync_batchnorm(self.model.net)
