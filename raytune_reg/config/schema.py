@@ -65,7 +65,9 @@ def _validate(settings: type[_S], block: Any, prefix: str) -> _S:
         return settings.model_validate(block)
     except ValidationError as error:
         known = [key for key, _ in _defaults(settings, prefix)]
-        raise UserError(_explain(error.errors()[0], prefix, known)) from None
+        # A union fails once for each of its members. The one that got past the type says the most.
+        errors = sorted(error.errors(), key=lambda found: found["type"].endswith("_type"))
+        raise UserError(_explain(errors[0], prefix, known)) from None
 
 
 def _explain(error: ErrorDetails, prefix: str, known: list[str]) -> str:

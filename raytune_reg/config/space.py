@@ -85,9 +85,10 @@ class Space:
             raise UserError(f"{key}: cannot be searched, because all trials must share it.")
         if others := [name for name in node if name not in (kind, "default")]:
             raise UserError(f"{key}: only 'default' may stand beside '{kind}', not '{others[0]}'.")
+        usual = None if "default" in node else default_of(key)
         if kind != "choice":
-            return distributions.parse_range(node, kind, key, conditions, default_of(key))
-        default = distributions.default_option(node, key, default_of(key))
+            return distributions.parse_range(node, kind, key, conditions, usual)
+        default = distributions.default_option(node, key, usual)
         choice = Choice(key, conditions, default, [], distributions.label_options(node["choice"]))
         for index, option in enumerate(node["choice"]):
             if distributions.kind_of(option):

@@ -1,5 +1,6 @@
 """A model and its methods as one module, whose forward pass gives the terms of the loss."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -29,7 +30,7 @@ class Objective(nn.Module):
 
     def forward(self, images: Tensor, ids: Tensor) -> dict[str, Tensor]:
         """Takes this worker's images and the whole batch's ids. Each term is a mean over this worker's rows."""
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
+        with torch.autocast(images.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             logits, features = self.model(images)
         rows = self.ranks.share(len(ids))
         targets, weights = self._supervise(ids, self.ranks.gather(logits.detach(), len(ids)))

@@ -1,0 +1,20 @@
+import pytest
+from support import write_images
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Three classes that differ in colour, in train/, val/ and test/. Read it; copy it to change it."""
+    root = tmp_path_factory.mktemp("data")
+    for seed, (split, count) in enumerate({"train": 12, "val": 7, "test": 6}.items()):
+        write_images(root / split, count, seed=seed)
+    return root
+
+
+@pytest.fixture(scope="session")
+def finished_run(data, tmp_path_factory):
+    from support import tiny
+
+    import raytune_reg
+
+    return raytune_reg.train(tiny(data, epochs=6), out=tmp_path_factory.mktemp("run") / "a", quiet=True)

@@ -1,0 +1,117 @@
+"""Small data and configs that many tests share."""
+
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import torch
+from PIL import Image
+
+from raytune_reg.config.loading import load_space
+from raytune_reg.search.inputs import Inputs
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Trainer
+
+CLASSES = ("blue", "green", "red")
+CPU = Ranks(torch.device("cpu"))
+COMMAND = [sys.executable, "-m", "raytune_reg"]
+
+
+def write_images(root, count, classes=CLASSES, seed=0):
+    rng = np.random.default_rng(seed)
+    for index, name in enumerate(classes):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            pixels = rng.integers(0, 200, (*rng.integers(28, 48, 2), 3))
+            pixels[..., (2 - index) % 3] += rng.integers(5, 55)
+            Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{number}.png")
+    return root
+
+
+def tiny(data, methods=None, search=None, **train):
+    """A config that trains an epoch in a few hundredths of a second, and downloads nothing."""
+    return {
+        "data": {"path": str(data)},
+        "model": {"name": "test_resnet", "pretrained": False, "image_size": 32},
+        "train": {"epochs": 2, "batch_size": 9, "lr": 3e-3, "device": "cpu", **train},
+        "methods": methods or {},
+        "search": search or {},
+    }
+
+
+def make_trainer(tree, ranks=CPU):
+    space = load_space(tree, {})
+    inputs, config = Inputs(space), space.default
+    return Trainer(config, inputs.model(config), inputs.images(config), ranks)
+
+
+def run_epochs(trainer, epochs):
+    history = []
+    for epoch in epochs:
+        list(trainer.train_epoch(epoch))
+        history.append(trainer.measure())
+    return history
+
+
+def config_file(folder, tree):
+    path = folder / "space.yaml"
+    path.write_text(json.dumps(tree))
+    return path
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
+
+
+def start_cli(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def events(run, kind=None):
+    lines = [line for path in sorted(run.glob("journal/*.jsonl")) for line in path.read_bytes().split(b"\n")[:-1]]
+    return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+
+def wait_until(condition, seconds=120):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up, "timed out"
+        time.sleep(0.05)
+
+
+def small_search(data, trials=4, epochs=4, **search):
+    methods = {
+        "constraint": {"radius": {"loguniform": [0.01, 1]}},
+        "self_labeling": {"correct_epoch": 2, "threshold": 0.34, "reweight_epoch": {"choice": [1, 2, 3]}},
+    }
+    return tiny(data, methods, {"trials": trials, **search}, epochs=epochs)
+
+
+def assert_every_trial_accounted_for(run, trials):
+    """Each started once and ended once, with no epoch missing or repeated."""
+    assert [event["trial"] for event in events(run, "trial_started")] == list(range(trials))
+    ends = events(run, "trial_ended")
+    assert sorted(event["trial"] for event in ends) == list(range(trials))
+    assert {event["status"] for event in ends} <= {"complete", "pruned"}, ends
+    for trial in range(trials):
+        epochs = [event["epoch"] for event in events(run, "epoch_done") if event["trial"] == trial]
+        assert epochs == list(range(1, len(epochs) + 1))
+    assert json.loads((run / "summary.json").read_text())["trials"] == trials
+
+
+def curves(run, trial):
+    return [event["metrics"] for event in events(run, "epoch_done") if event["trial"] == trial]
+
+
+def uninterrupted_curves(run, trial):
+    """The same trial, trained here in one go on one thread."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        trainer = make_trainer(events(run, "trial_started")[trial]["config"])
+        return run_epochs(trainer, range(1, len(curves(run, trial)) + 1))
+    finally:
+        torch.set_num_threads(threads)

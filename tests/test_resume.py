@@ -1,0 +1,111 @@
+"""Interruptions and faults on one machine."""
+
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from support import (
+    assert_every_trial_accounted_for,
+    cli,
+    config_file,
+    curves,
+    events,
+    small_search,
+    start_cli,
+    tiny,
+    uninterrupted_curves,
+    wait_until,
+)
+
+import raytune_reg
+from raytune_reg import SearchFailed, UserError
+from raytune_reg.results.locking import locked
+from raytune_reg.results.store import Store
+
+METHODS = {"self_labeling": {"correct_epoch": 1, "threshold": 0.34}, "sefar": {}}
+
+
+@pytest.mark.slow
+def test_a_search_survives_a_lost_worker_ctrl_c_and_a_killed_driver_and_can_be_extended(data, tmp_path):
+    run = tmp_path / "run"
+    space = config_file(tmp_path, small_search(data, trials=6, epochs=60, concurrency=2, cpus_per_worker=1))
+    command = "tune", "--space", space, "--out", run, "--resume"
+
+    def after_more_epochs(count):
+        target = len(events(run, "epoch_done")) + count
+        wait_until(lambda: len(events(run, "epoch_done")) >= target)
+
+    driver = start_cli(*command)
+    after_more_epochs(5)
+    for child in psutil.Process(driver.pid).children(recursive=True):
+        if "TrialActor" in " ".join(child.cmdline()):
+            child.kill()
+    after_more_epochs(8)
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(60) == 130
+    assert "best model so far" in driver.stdout.read()
+    assert (run / "model/model.safetensors").is_file()
+
+    driver = start_cli(*command)
+    after_more_epochs(10)
+    children = psutil.Process(driver.pid).children(recursive=True)
+    driver.kill()
+    assert not [child for child in psutil.wait_procs(children, timeout=30)[1] if child.status() != "zombie"]
+
+    assert cli("tune", "--out", run, "--resume", "--trials", 8).returncode == 0
+    assert_every_trial_accounted_for(run, 8)
+    for trial in 0, 1:
+        assert curves(run, trial) == uninterrupted_curves(run, trial)
+
+
+def test_sigterm_exports_and_resume_ends_with_the_same_weights(data, tmp_path):
+    tree, run = tiny(data, METHODS, epochs=40), tmp_path / "run"
+    process = start_cli("train", "--config", config_file(tmp_path, tree), "--out", run)
+    wait_until(lambda: len(events(run, "epoch_done")) >= 2)
+    process.terminate()
+    assert process.wait(60) == 130
+    assert (run / "summary.json").is_file()
+    assert len(events(run, "epoch_done")) < 40
+    with (run / "journal/000000.jsonl").open("a") as journal:
+        journal.write('{"time": 1, "ev')  # as a crash in mid-write leaves it
+    resumed = raytune_reg.train(tree, out=run.rename(tmp_path / "moved"), resume=True, quiet=True)
+    straight = raytune_reg.train(tree, out=tmp_path / "straight", quiet=True)
+    assert curves(tmp_path / "moved", 0) == curves(tmp_path / "straight", 0)
+    torch.testing.assert_close(resumed.model.state_dict(), straight.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_full_disk_corrupts_nothing(data, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))  # room for the weights, but not for Adam's state
+    try:
+        with pytest.raises(SearchFailed, match="cannot save a checkpoint"):
+            raytune_reg.train(tiny(data), out=tmp_path, quiet=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.glob("checkpoints/*")) == []
+    raytune_reg.train(tiny(data), out=tmp_path, resume=True, quiet=True)
+    assert_every_trial_accounted_for(tmp_path, 1)
+
+
+def test_a_finished_run_is_not_trained_again(finished_run, tmp_path):
+    again = raytune_reg.train(out=shutil.copytree(finished_run.folder, tmp_path / "run"), resume=True, quiet=True)
+    assert (again.summary["epochs_trained"], again.test_accuracy) == (6, finished_run.test_accuracy)
+
+
+def test_a_changed_space_or_image_is_refused_by_name(finished_run, data, tmp_path):
+    run, moved = shutil.copytree(finished_run.folder, tmp_path / "run"), shutil.copytree(data, tmp_path / "data")
+    with pytest.raises(UserError, match=r"train\.lr was 0\.003 and is now 0\.1"):
+        raytune_reg.train(tiny(data, epochs=6, lr=0.1), out=run, resume=True)
+    raytune_reg.train(tiny(moved, epochs=6), out=run, resume=True)
+    shutil.copy(moved / "train/red/0.png", moved / "train/red/1.png")
+    with pytest.raises(UserError, match=r"changed data.*train/red/1\.png"):
+        raytune_reg.train(tiny(moved, epochs=6), out=run, resume=True)
+
+
+def test_a_second_process_is_refused(finished_run):
+    with locked(Store(Path(finished_run.folder))), pytest.raises(UserError, match="another process"):
+        raytune_reg.train(out=finished_run.folder, resume=True)

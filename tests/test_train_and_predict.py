@@ -1,0 +1,168 @@
+"""The verbs that start no Ray."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support import config_file, events, tiny, write_images
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from typer.testing import CliRunner
+
+import raytune_reg
+from raytune_reg import SearchFailed, UserError
+from raytune_reg.cli import app
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_pretrained_weights_learn_the_demo(tmp_path):
+    assert raytune_reg.download("regsl") == ["resnet18.tv_in1k"]
+    result = invoke("train", "--epochs", 3, "--set", "data.noise.rate=0", "--set", "train.lr=1e-3", "--out", tmp_path)
+    assert "this is a demo" in result.output
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["test_accuracy"] > 0.6
+    assert summary["best_config"]["train"]["augment"]["flip"] is False
+
+
+def test_the_run_folder(finished_run):
+    summary = json.loads(Path(finished_run.folder, "summary.json").read_text())
+    scores = [event["metrics"]["val/accuracy"] for event in events(Path(finished_run.folder), "epoch_done")]
+    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (1, 1, 6)
+    assert summary["val_accuracy"] == max(scores)
+    assert finished_run.trials[["trial", "status", "epochs"]].values.tolist() == [[0, "complete", 6]]
+
+
+def test_best_yaml_trains_the_same_model(finished_run, tmp_path):
+    again = raytune_reg.train(f"{finished_run.folder}/best.yaml", out=tmp_path, quiet=True)
+    torch.testing.assert_close(again.model.state_dict(), finished_run.model.state_dict(), rtol=0, atol=0)
+
+
+def test_one_worker_needs_neither_ray_nor_optuna(data, tmp_path):
+    program = f"""
+import sys, raytune_reg
+raytune_reg.train({tiny(data)!r}, quiet=True)
+print({{"ray", "optuna"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path) == "set()\n"
+
+
+def test_an_earlier_run_is_never_overwritten(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (raytune_reg.train(tiny(data, epochs=1), quiet=True).folder for _ in range(2))
+    assert first != second
+    assert Path(first).parent == Path("runs")
+    with pytest.raises(UserError, match="holds an earlier run"):
+        raytune_reg.train(tiny(data), out=first)
+    with pytest.raises(UserError, match="is not empty"):
+        raytune_reg.train(tiny(data), out="runs", resume=True)
+
+
+def test_the_test_split_chooses_nothing(data, finished_run, tmp_path):
+    swapped = shutil.copytree(data, tmp_path / "data")
+    (swapped / "test/red").rename(swapped / "test/blue/more")
+    again = raytune_reg.train(tiny(swapped, epochs=6), out=tmp_path / "run", quiet=True)
+    torch.testing.assert_close(again.model.state_dict(), finished_run.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 500])
+def test_any_batch_size_trains_and_without_val_the_last_epoch_wins(data, tmp_path, batch_size):
+    overrides = {"data.val_fraction": 0, "data.train_size": 8}
+    result = raytune_reg.train(tiny(data, batch_size=batch_size), out=tmp_path, overrides=overrides)
+    assert (result.val_accuracy, result.summary["best_epoch"]) == (None, 2)
+
+
+def test_a_diverged_run_gives_no_model(data, tmp_path):
+    with pytest.raises(SearchFailed, match="diverged"):
+        raytune_reg.train(tiny(data, lr=1e30), out=tmp_path)
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_budget_shorter_than_an_epoch_still_gives_a_model(data, tmp_path):
+    result = raytune_reg.train(tiny(data), out=tmp_path, time_budget="1s", quiet=True)
+    assert (result.summary["halted"], result.summary["epochs_trained"]) == ("time budget", 0)
+    assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
+
+
+def test_tensorboard_gets_every_scalar(data, tmp_path):
+    methods = {"constraint": {}, "self_labeling": {}, "sefar": {}}
+    raytune_reg.train(tiny(data, methods), out=tmp_path, quiet=True)
+    board = EventAccumulator(str(tmp_path / "tensorboard/trial_000")).Reload()
+    assert [scalar.step for scalar in board.Scalars("val/accuracy")] == [1, 2]
+    assert set(board.Tags()["scalars"]) >= {
+        *("lr", "loss/total", "loss/labels", "loss/sefar_sparse_head", "loss/sefar_distillation"),
+        *("constraint/stage4_distance", "constraint/stage4_radius", "self_labeling/labels_corrected"),
+    }
+
+
+def test_every_unreadable_image_is_listed_before_anything_is_written(data, tmp_path):
+    broken = shutil.copytree(data, tmp_path / "data")
+    (broken / "train/red/empty.jpg").write_bytes(b"")
+    (broken / "val/red/page.jpg").write_text("<html>")
+    (broken / "test/red/half.png").write_bytes((broken / "test/red/0.png").read_bytes()[:900])
+    (broken / "train/red/gone.png").symlink_to("nowhere")
+    result = invoke("tune", "--space", config_file(tmp_path, tiny(broken)), "--out", tmp_path / "run")
+    assert result.exit_code == 2
+    assert all(name in result.stderr for name in ("empty.jpg", "page.jpg", "half.png", "gone.png"))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["tune", "--data", "nowhere"], "nowhere"),
+        (["tune", "--model", "resnet19"], "resnet19"),
+        (["tune", "--set", "train.rl=1"], "train.rl"),
+        (["tune", "--set", "train.lr"], "key=value"),
+        (["tune", "--resume"], "--out"),
+        (["tune", "--model", "test_vit", "--set", "model.pretrained=false", "--set", "data.val_fraction=0"], "val"),
+        (["train", "--config", "regsl"], "methods.constraint.radius"),
+        (["evaluate", "nowhere", "--data", "."], "nowhere"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_is_named(tmp_path, monkeypatch, arguments, named):
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*arguments)
+    assert (result.exit_code, named in result.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_predict_gives_a_row_for_each_file(finished_run, tmp_path):
+    write_images(tmp_path / "new photos é", 2)
+    (tmp_path / "new photos é/bad.jpg").write_text("no")
+    out = tmp_path / "labels.csv"
+    assert invoke("predict", finished_run.folder, tmp_path / "new photos é", "--top-k", 9, "--out", out).exit_code == 0
+    table = pd.read_csv(out)
+    assert list(table)[:6] == ["path", "label", "confidence", "error", "label_2", "confidence_2"]
+    assert table.error.notna().tolist() == table.label.isna().tolist() == [True] + [False] * 6
+    assert table.filter(like="confidence")[1:].sum(axis=1).tolist() == pytest.approx([1] * 6, abs=1e-5)
+
+
+def test_predict_replaces_only_predictions(finished_run, data, tmp_path):
+    out = tmp_path / "labels.csv"
+    for _ in range(2):
+        raytune_reg.predict(finished_run, data / "val", out=out)
+    out.write_text("file,class\n")
+    with pytest.raises(UserError, match="holds no predictions"):
+        raytune_reg.predict(finished_run, data / "val", out=out)
+    assert out.read_text() == "file,class\n"
+
+
+def test_class_names_stay_text(tmp_path):
+    names = ["007", "10", "2", "=1+1", "-1", "[red]", "no"]
+    raytune_reg.train(tiny(write_images(tmp_path / "data", 3, names)), out=tmp_path / "run", quiet=True)
+    row = invoke("predict", tmp_path / "run", tmp_path / "data/2/0.png", "--top-k", 7).stdout.splitlines()[1]
+    assert set(row.split(",")) >= {"007", "10", "2", "'=1+1", "-1", "[red]", "no"}
+
+
+def test_a_moved_run_evaluates_to_its_own_scores(finished_run, data, tmp_path):
+    moved = shutil.copytree(finished_run.folder, tmp_path / "moved")
+    assert raytune_reg.evaluate(moved, data).accuracy == finished_run.test_accuracy
+    assert raytune_reg.evaluate(moved / "model", data / "val").accuracy == finished_run.val_accuracy
+    with pytest.raises(UserError, match="'reed' is not a class of the model. Did you mean 'red'"):
+        raytune_reg.evaluate(moved, write_images(tmp_path / "other", 1, ["reed"]))
