@@ -26,7 +26,7 @@ def model():
 @torch.no_grad()
 def test_projection_follows_its_formula(model, norm, radius, growth, seed):
     torch.manual_seed(seed)
-    config = Constraint.Settings(radius=radius, growth=growth, head_radius=0.5, norm=norm)
+    config = Constraint.Settings(radius=radius, growth=growth, head_radius=0.5, norm=norm, clip_batch_norm=False)
     method = Constraint(config, Setup(model, torch.zeros(1), 0))
     stages, expected = stage_of_parameters(model), {}
     for name, weight in model.net.named_parameters():

@@ -164,5 +164,5 @@ def test_a_moved_run_evaluates_to_its_own_scores(finished_run, data, tmp_path):
     moved = shutil.copytree(finished_run.folder, tmp_path / "moved")
     assert raytune_reg.evaluate(moved, data).accuracy == finished_run.test_accuracy
     assert raytune_reg.evaluate(moved / "model", data / "val").accuracy == finished_run.val_accuracy
-    with pytest.raises(UserError, match="'reed' is not a class of the model. Did you mean 'red'"):
+    with pytest.raises(UserError, match=r"'reed' is not a class of the model\. Did you mean 'red'"):
         raytune_reg.evaluate(moved, write_images(tmp_path / "other", 1, ["reed"]))

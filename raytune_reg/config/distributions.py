@@ -107,4 +107,4 @@ def _label(option: Any) -> str:
 
 
 def _is_number(value: Any, whole: bool) -> bool:
-    return type(value) in ((int,) if whole else (int, float)) and abs(value) < 1e18
+    return type(value) in ((int,) if whole else (int, float)) and abs(value) < (2**63 if type(value) is int else 1e300)

@@ -30,7 +30,7 @@ class Constraint(Method):
         growth: Positive = 1.0
         head_radius: Positive | None = 10.0
         norm: Literal["frobenius", "mars"] = "frobenius"
-        clip_batch_norm: bool = False
+        clip_batch_norm: bool = True
 
     settings: Settings
 

@@ -18,6 +18,7 @@ from ray._private import ray_constants
 
 import raytune_reg
 from raytune_reg.errors import UserError, first_line
+from raytune_reg.search import watchdog
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -61,6 +62,7 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     loopback = socket.if_indextoname(1)
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
+        "RAY_worker_niceness": "0",  # at Ray's default, any other busy program starves the trials
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         # By default glibc hands each large tensor back to the kernel, and faults it in again at the next step.
@@ -68,6 +70,7 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
         "MALLOC_TRIM_THRESHOLD_": str(2**30),
     }
     with (
+        watchdog.watching(),
         _home_that_skips_cloud_detection() as home,
         mock.patch.dict(os.environ, environment),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported

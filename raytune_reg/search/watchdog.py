@@ -1,0 +1,37 @@
+"""Ends Ray's helper processes when the driver is killed. Left alone, they linger for a minute."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    # A session of its own, so that a Ctrl-C meant for the driver does not reach it.
+    with subprocess.Popen([sys.executable, "-P", __file__], start_new_session=True) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
+
+
+def _watch(driver: psutil.Process) -> None:
+    helpers: set[psutil.Process] = set()
+    while psutil.Process().parent() == driver:
+        with suppress(psutil.Error):
+            # Only what descends from Ray's node manager: a notebook may have other children.
+            raylets = [child for child in driver.children() if child.name() == "raylet"]
+            helpers = {helper for helper in helpers if helper.is_running()}
+            helpers |= {helper for raylet in raylets for helper in raylet.children(recursive=True)}
+        time.sleep(0.5)
+    for helper in helpers:
+        with suppress(psutil.Error):
+            helper.kill()
+
+
+if __name__ == "__main__":
+    _watch(psutil.Process(psutil.Process().ppid()))
