@@ -4,11 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.methods import register_method
 
 if TYPE_CHECKING:
-    from raytune_reg.api import download, evaluate, predict, train, tune
+    from raytune_reg.api import compare, download, evaluate, predict, train, tune
 
-__all__ = ["SearchFailed", "UserError", "download", "evaluate", "predict", "train", "tune"]
+__all__ = [
+    "SearchFailed",
+    "UserError",
+    "compare",
+    "download",
+    "evaluate",
+    "predict",
+    "register_method",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from raytune_reg.config.loading import Source, load_space
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError, did_you_mean
+from raytune_reg.studies.experiment import plan_cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from raytune_reg.models.classifier import Classifier
     from raytune_reg.results.export import Result
     from raytune_reg.results.prediction import Evaluation
+    from raytune_reg.studies.comparison import Comparison
 
 DEFAULT_SPACE = "regsl"
 
@@ -85,6 +87,34 @@ def train(
     return _run(space, out, address, resume, quiet, started)
 
 
+def compare(
+    spaces: Sequence[Source] | Mapping[str, Source] = (),
+    *,
+    experiment: Source | None = None,
+    noise: Sequence[str | float] = (),
+    seeds: int | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    quiet: bool = False,
+    **settings: Unpack[Settings],
+) -> "Comparison":
+    """Searches each space for each noise setting and seed, and compares their test accuracies with the first's.
+
+    `spaces` is a list, or a mapping from the names to show. `experiment` is a file that holds all three.
+    """
+    started = time.time()
+    cells = plan_cells(spaces or (), experiment, noise or (), seeds, _overrides(settings))
+    from raytune_reg.studies.comparison import run_comparison
+    from raytune_reg.terminal import Terminal
+
+    terminal = Terminal(quiet)
+    terminal.announce_demo(cells[0].space)
+    comparison = run_comparison(cells, out, address, resume, started, terminal.note)
+    terminal.conclude_comparison(comparison)
+    return comparison
+
+
 def predict(
     run: "str | Path | Result",
     images: str | Path | Sequence[str | Path],
@@ -125,10 +155,14 @@ def download(space: Source | None = None, **settings: Unpack[Settings]) -> list[
 
 
 def _load(source: Source, settings: Settings) -> Space:
+    return load_space(source, _overrides(settings))
+
+
+def _overrides(settings: Settings) -> dict[str, Any]:
     if unknown := [name for name in settings if name not in Settings.__annotations__]:
         raise TypeError(f"Unknown argument '{unknown[0]}'.{did_you_mean(unknown[0], Settings.__annotations__)}")
     flags = {key: value for name, key in _CONFIG_KEYS.items() if (value := settings.get(name)) is not None}
-    return load_space(source, {**(settings.get("overrides") or {}), **flags})
+    return {**(settings.get("overrides") or {}), **flags}
 
 
 def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None:

@@ -85,6 +85,36 @@ def train(
 
 
 @app.command()
+def compare(
+    context: typer.Context,
+    spaces: Annotated[
+        list[str] | None, Option("--space", metavar="FILE|NAME", help="Repeatable. The first is the reference.")
+    ] = None,
+    experiment: Annotated[
+        str | None, Option(metavar="FILE|NAME", help="Spaces, noise and seeds in one file, such as regsl_table5.")
+    ] = None,
+    noise: Annotated[
+        list[str] | None, Option(metavar="RATE", help="Noise to inject, such as 0.4 or correlated:0.25. Repeatable.")
+    ] = None,
+    seeds: Annotated[int | None, Option(metavar="N", help="How many seeds to run each with. [default: 3]")] = None,
+    data: Data = None,
+    out: Out = None,
+    model: Model = None,
+    image_size: ImageSize = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    trials: Trials = None,
+    time_budget: TimeBudget = None,
+    workers_per_trial: Workers = None,
+    address: Address = None,
+    resume: Resume = False,
+    assignments: Assignments = None,
+) -> None:
+    """Compare spaces on the same splits, noise and trial budget."""
+    _exit_if_interrupted(_call(raytune_reg.compare, context))
+
+
+@app.command()
 def predict(
     context: typer.Context,
     run: Run,
@@ -143,5 +173,5 @@ def _errors_as_messages() -> Iterator[None]:
 
 
 def _exit_if_interrupted(result: Any) -> None:
-    if result.summary["halted"] == "interrupted":
+    if result.halted == "interrupted":
         raise typer.Exit(130)

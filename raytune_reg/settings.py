@@ -35,26 +35,8 @@ Count = Annotated[int, Field(ge=1, le=10**9), _NUMBER]
 Positive = Annotated[float, Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0), _NUMBER]
 Share = Annotated[float, Field(ge=0, lt=1), _NUMBER]
+Portion = Annotated[float, Field(gt=0, le=1), _NUMBER]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
-
-
-class NoiseSettings(Settings):
-    rate: Share = 0.0
-    in_val: bool = False
-
-
-class DataSettings(Settings):
-    path: str | None = None
-    val_fraction: Share = 0.2
-    test_fraction: Share = 0.0
-    train_size: Count | None = None
-    noise: NoiseSettings = NoiseSettings()
-
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str | None) -> str | None:
-        # So that best.yaml runs from any directory.
-        return path and str(Path(path).expanduser().resolve())
 
 
 class ModelSettings(Settings):
@@ -72,9 +54,30 @@ class ModelSettings(Settings):
         return name
 
 
+class NoiseSettings(Settings):
+    rate: Share = 0.0
+    kind: Literal["independent", "correlated"] = "independent"
+    in_val: bool = False
+    auxiliary: ModelSettings = ModelSettings(image_size=96)
+
+
+class DataSettings(Settings):
+    path: str | None = None
+    val_fraction: Share = 0.2
+    test_fraction: Share = 0.0
+    train_size: Count | None = None
+    noise: NoiseSettings = NoiseSettings()
+
+    @field_validator("path")
+    @classmethod
+    def _absolute(cls, path: str | None) -> str | None:
+        # So that best.yaml runs from any directory.
+        return path and str(Path(path).expanduser().resolve())
+
+
 class AugmentSettings(Settings):
     crop: bool = True
-    crop_scale: Annotated[float, Field(gt=0, le=1), _NUMBER] = 0.35
+    crop_scale: Portion = 0.35
     flip: bool = True
     vertical_flip: bool = False
 
@@ -86,6 +89,9 @@ class TrainSettings(Settings):
     lr: Positive = 1e-4
     weight_decay: NonNegative = 0.0
     schedule: Literal["step", "cosine", "constant"] = "step"
+    layer_decay: Portion = 1.0
+    patience: Count | None = None
+    balance_classes: bool = False
     augment: AugmentSettings = AugmentSettings()
     freeze_batch_norm: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32), _NUMBER] = 0
@@ -96,6 +102,7 @@ class TrainSettings(Settings):
 class SearchSettings(Settings):
     trials: Count = 20
     time_budget: Seconds | None = None
+    stages: list[str] = Field(default=[])
     prune: bool = True
     grace_epochs: Count | None = None
     reduction: Annotated[int, Field(ge=2)] = 2

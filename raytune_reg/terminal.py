@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -21,6 +21,9 @@ from raytune_reg.results.export import Result
 from raytune_reg.results.history import History
 from raytune_reg.search.coordinator import Coordinator
 
+if TYPE_CHECKING:
+    from raytune_reg.studies.comparison import Comparison
+
 _LEADERS = 5
 _SECONDS_BETWEEN_LINES = 10
 
@@ -33,7 +36,7 @@ class Terminal:
     def note(self, text: str, style: str | None = None) -> None:
         self.console.print(text, style=style, soft_wrap=True)
 
-    def describe(self, space: Space, samples: Samples) -> None:
+    def announce_demo(self, space: Space) -> None:
         data = space.default.data
         if data.path is None:
             self.note(
@@ -41,6 +44,9 @@ class Terminal:
                 "labels flipped. Use your own images with --data FOLDER.",
                 "yellow",
             )
+
+    def describe(self, space: Space, samples: Samples) -> None:
+        self.announce_demo(space)
         counts = ", ".join(f"{samples.count(split):,} {split}" for split in ("train", "val", "test"))
         self.note(f"Data: {len(samples.classes):,} classes; {counts} images")
         if samples.skipped:
@@ -59,8 +65,8 @@ class Terminal:
     def conclude(self, result: Result) -> None:
         summary, folder = result.summary, shlex.quote(result.folder)
         self.note("")
-        if summary["halted"]:
-            self.note(f"Stopped early ({summary['halted']}); this is the best model so far.", "yellow")
+        if result.halted:
+            self.note(f"Stopped early ({result.halted}); this is the best model so far.", "yellow")
         origin = f"epoch {summary['best_epoch']}"
         if summary["trials"] > 1:
             origin = f"trial {summary['best_trial']}, {origin}; the default config: "
@@ -74,11 +80,19 @@ class Terminal:
         self.note(
             f"Model: {result.folder}/model   ({summary['epochs_trained']} epochs in {_clock(summary['seconds'])})"
         )
+        if result.store.exists("relabelling.csv"):
+            self.note(f"How many of its new labels were right, by epoch: {result.folder}/relabelling.csv")
         images = "NEW_IMAGES" if result.best_config["data"]["path"] else shlex.quote(str(demo_folder()))
         self.note(f"\nNext:\n  raytune-reg predict {folder} {images} --out labels.csv")
         self.note(f"  tensorboard --logdir {folder}")
-        if summary["halted"]:
+        if result.halted:
             self.note(f"  raytune-reg tune --resume --out {folder}")
+
+    def conclude_comparison(self, comparison: "Comparison") -> None:
+        self.note(f"\n{comparison}\n")
+        if comparison.halted:
+            self.note(f"Stopped early ({comparison.halted}). Add --resume to go on with the open runs.", "yellow")
+        self.note(f"Saved in {comparison.folder}: table.md, table.csv, table.tex, plot.png and cells.csv")
 
 
 class _Progress:

@@ -9,6 +9,7 @@ model:
 
 train:
   epochs: 30 # the epoch with the best validation accuracy is the one exported
+  patience: 10 # stop after that many epochs with no gain; null: never
   batch_size: 16
   lr: {loguniform: [1e-5, 1e-3], default: 1e-4}
   weight_decay: {choice: [0, 1e-5, 1e-4, 1e-3, 1e-2], default: 0}

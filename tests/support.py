@@ -10,7 +10,9 @@ import torch
 from PIL import Image
 
 from raytune_reg.config.loading import load_space
+from raytune_reg.methods.base import Setup
 from raytune_reg.search.inputs import Inputs
+from raytune_reg.settings import TrainSettings
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
@@ -43,7 +45,7 @@ def tiny(data, methods=None, search=None, **train):
 
 def make_trainer(tree, ranks=CPU):
     space = load_space(tree, {})
-    inputs, config = Inputs(space), space.default
+    inputs, config = Inputs(space.default), space.default
     return Trainer(config, inputs.model(config), inputs.images(config), ranks)
 
 
@@ -51,8 +53,12 @@ def run_epochs(trainer, epochs):
     history = []
     for epoch in epochs:
         list(trainer.train_epoch(epoch))
-        history.append(trainer.measure())
+        history.append(trainer.end_epoch())
     return history
+
+
+def setup_of(model, labels):
+    return Setup(model, labels, TrainSettings(), images=None)
 
 
 def config_file(folder, tree):
@@ -75,11 +81,11 @@ def events(run, kind=None):
     return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.05):
     give_up = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < give_up, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def small_search(data, trials=4, epochs=4, **search):

@@ -32,7 +32,7 @@ def draws(space, count=60):
     return [space.draw(lambda dimension: dimension.at(rng.random())) for _ in range(count)]
 
 
-@pytest.mark.parametrize("name", files.shipped_spaces())
+@pytest.mark.parametrize("name", files.shipped("space"))
 def test_a_drawn_config_survives_being_written_and_read(name):
     for point in draws(load_space(name, DATA), 5):
         text = files.dump_yaml(point.config().training_tree())
@@ -119,6 +119,11 @@ def test_time_budgets(text, seconds):
         ("train: {lr: }", "train.lr: has no value"),
         ("methods: {sefar: {sparsity: {uniform: [0.5, 1.5]}}}", "methods.sefar.sparsity: should be less than 1"),
         ("methods: {constraint: {radius: [1, 2]}}", "methods.constraint.radius: .*4"),
+        ("methods: {gce: {}, sce: {}}", "gce and sce cannot be combined, because both decide the loss"),
+        ("methods: {dac: {}, label_smoothing: {}}", "dac and label_smoothing cannot be combined"),
+        ("methods: {sat: {}, self_labeling: {}}", "sat and self_labeling cannot be combined"),
+        ("methods: {os.path: {}}", "unknown method"),
+        ("search: {stages: [methods.sefar]}", "search.stages: nothing is searched"),
         ("data: {val_fraction: {choice: [0.1, 0.2]}}", "data.val_fraction: cannot be searched"),
         ("search: {time_budget: soon}", "search.time_budget: should be a time"),
         ("train:\n  lr: 1\n  lr: 2", "line 3.*duplicate key"),

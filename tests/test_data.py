@@ -11,12 +11,14 @@ from support import CLASSES, write_images
 
 from raytune_reg import UserError, randomness
 from raytune_reg.data import augment, decoding
-from raytune_reg.data.samples import flip_labels, load_samples
+from raytune_reg.data.samples import load_samples
 from raytune_reg.settings import AugmentSettings, DataSettings
+from raytune_reg.training.noise import flip_labels, inject_noise
 
 
 def load(root, seed=0, **data):
-    return load_samples(root, DataSettings(**data), seed)
+    data = DataSettings(**data)
+    return inject_noise(load_samples(root, data, seed), data.noise, seed)
 
 
 def test_missing_splits_are_cut_by_class_and_by_seed(tmp_path):

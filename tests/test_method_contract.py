@@ -1,14 +1,16 @@
-"""What every method must do. A new method is found by itself, and needs only its entries below."""
+"""What every method must do. A new method is found by itself, and test_method_formulas.py asks for its formula."""
 
-import copy
+import inspect
+import weakref
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from support import make_trainer, run_epochs, tiny
+from support import make_trainer, run_epochs, setup_of, tiny
 
 from raytune_reg import methods
+from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import parse_config
 from raytune_reg.results import checkpoints
 from raytune_reg.results.store import Store
@@ -18,15 +20,26 @@ from raytune_reg.training.ranks import Ranks
 # Settings under which a method acts within three epochs, and under which it does nothing.
 ACTIVE = {
     "constraint": {"radius": 0.02, "growth": 2, "head_radius": 0.3, "clip_batch_norm": True},
-    "sefar": {},
+    "dac": {"warmup_epochs": 1},
+    "gce": {"truncate_epoch": 2, "threshold": 0.34},
+    "pgm": {"radius": 0.05, "norm": "mars"},
+    "sat": {"start_epoch": 2},
     "self_labeling": {"correct_epoch": 2, "reweight_epoch": 2, "threshold": 0.34},
 }
 NEUTRAL = {
     "constraint": {"radius": 1e6, "head_radius": None},
     "self_labeling": {"correct_epoch": None, "reweight_epoch": 99},
+    "delta": {"weight": 0},
+    "elr": {"weight": 0},
+    "l2sp": {"weight": 0, "head_weight": 0},
+    "label_smoothing": {"amount": 0},
+    "pgm": {"radius": 1e6, "head_radius": None},
+    "sat": {"start_epoch": 99},
+    "sce": {"forward_weight": 1, "reverse_weight": 0},
 }
-CASES = {name: {name: ACTIVE[name]} for name in methods.names()}
-CASES["regsl+sefar"] = {name: ACTIVE[name] for name in ("constraint", "self_labeling", "sefar")}
+CASES = {name: {name: ACTIVE.get(name, {})} for name in methods.names()}
+CASES["regsl+sefar"] = CASES["constraint"] | CASES["self_labeling"] | CASES["sefar"]
+CASES["one block+second head"] = {"surgical": {"block": 1}, "sefar": {"predict_with": "masked_second"}}
 every_case = pytest.mark.parametrize("case", CASES)
 
 
@@ -45,6 +58,15 @@ def in_float64(data, case):
 def test_it_changes_training(data, case):
     plain, changed = (final_state(tiny(data, blocks, epochs=9))["weights"] for blocks in ({}, CASES[case]))
     assert not torch.equal(plain["conv1.0.weight"], changed["conv1.0.weight"])
+
+
+@pytest.mark.parametrize("name", methods.names())
+def test_it_has_a_card_and_a_space_and_takes_sefar_and_the_constraint(data, name):
+    card = inspect.getmodule(methods.find(name)).__doc__
+    assert all(f"\n{heading}: " in card for heading in ("Formula", "Paper", "Ranges", "Departures"))
+    assert name in load_space("regsl" if name in ("constraint", "self_labeling") else name, {}).default.methods
+    extras = {"sefar": {}} | ({} if name == "pgm" else CASES["constraint"])
+    assert "loss/sefar_distillation" in run_epochs(make_trainer(tiny(data, extras | CASES[name])), [1])[0]
 
 
 @pytest.mark.parametrize("name", NEUTRAL)
@@ -102,15 +124,24 @@ def test_workers_stay_equal_with_live_batch_norm(two_workers):
 @every_case
 def test_a_step_reads_no_value_on_the_host(data, case):
     """Tensors on the meta device have no values, so `.item()`, `if` and mask indexing all raise."""
-    tree, meta = tiny(data, CASES[case]), torch.device("meta")
-    model = copy.deepcopy(make_trainer(tree).model).to(meta)
+    tree, meta = tiny(data, {"delta": {"attention": False}} if case == "delta" else CASES[case]), torch.device("meta")
+    model = make_trainer(tiny(data)).model.to(meta)
     labels = torch.zeros(36, dtype=torch.long, device=meta)
-    objective = Objective(model, labels, parse_config(tree), Ranks(meta), bf16=False)
+    objective = Objective(parse_config(tree), setup_of(model, labels), Ranks(meta), bf16=False)
     for method in objective.methods.values():
         method.start_epoch(3)
     sum(objective(torch.empty(9, 3, 32, 32, device=meta), labels[:9]).values()).backward()
     objective.project()
     assert model.head[0].weight.grad.is_meta
+
+
+@every_case
+def test_a_finished_trial_frees_its_model_without_a_garbage_collection(data, case):
+    trainer = make_trainer(tiny(data, CASES[case]))
+    run_epochs(trainer, [1])
+    model = weakref.ref(trainer.model)
+    del trainer
+    assert model() is None
 
 
 @every_case

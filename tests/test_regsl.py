@@ -1,13 +1,14 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import make_trainer, run_epochs, tiny
+from support import make_trainer, run_epochs, setup_of, tiny
 
-from raytune_reg.methods.base import Setup, Supervision
+from raytune_reg.methods.base import Batch
 from raytune_reg.methods.constraint import Constraint
 from raytune_reg.methods.self_labeling import SelfLabeling
 from raytune_reg.models.loading import create_classifier
@@ -27,7 +28,7 @@ def model():
 def test_projection_follows_its_formula(model, norm, radius, growth, seed):
     torch.manual_seed(seed)
     config = Constraint.Settings(radius=radius, growth=growth, head_radius=0.5, norm=norm, clip_batch_norm=False)
-    method = Constraint(config, Setup(model, torch.zeros(1), 0))
+    method = Constraint(config, setup_of(model, torch.zeros(1)))
     stages, expected = stage_of_parameters(model), {}
     for name, weight in model.net.named_parameters():
         centre, limit = (0 * weight, 0.5) if name == "fc.weight" else (weight.clone(), radius * growth ** stages[name])
@@ -46,7 +47,7 @@ def test_batch_norm_scale_is_clipped_around_its_start(model):
     layer = model.net.bn1
     layer.weight.fill_(1.0), layer.running_var.fill_(4.0)
     config = Constraint.Settings(radius=[0.25, 9, 9, 9], clip_batch_norm=True)
-    method = Constraint(config, Setup(model, torch.zeros(1), 0))
+    method = Constraint(config, setup_of(model, torch.zeros(1)))
     layer.weight[:3] = torch.tensor([9.0, 1.2, -9.0])
     layer.running_var.fill_(9.0)
     method.project()
@@ -62,11 +63,12 @@ def test_training_stays_within_the_radii_and_reaches_them(data):
 
 def revise(model, labels, logits, epoch, **config):
     labels = torch.tensor(labels)
-    method = SelfLabeling(SelfLabeling.Settings(**config), Setup(model, labels, 0)).double()
+    method = SelfLabeling(SelfLabeling.Settings(**config), setup_of(model, labels)).double()
     method.start_epoch(epoch)
     ids = torch.arange(len(logits))
-    given = Supervision(F.one_hot(labels[ids], 3).double(), torch.ones(len(ids)).double())
-    return method, method.revise(ids, torch.tensor(logits).double(), given), given
+    targets, weights = F.one_hot(labels, 3).double(), torch.ones(len(ids)).double()
+    given = Batch(ids, torch.tensor(logits).double(), None, targets, weights, None)
+    return method, method.revise(given), given
 
 
 LOGITS = [[6.0, 0, 0], [0, 1, 0], [0, 0, 6], [2, 0, 0]]
@@ -74,24 +76,23 @@ LOGITS = [[6.0, 0, 0], [0, 1, 0], [0, 0, 6], [2, 0, 0]]
 
 @pytest.mark.parametrize(("epoch", "cooling"), [(3, 1), (4, 1), (5, math.exp(-0.1)), (8, math.exp(-0.4)), (30, 0.5)])
 def test_weights_are_a_softmax_of_the_corrected_losses(model, epoch, cooling):
-    method, (targets, weights), _ = revise(model, [1, 0, 2, 1], LOGITS, epoch, correct_epoch=2, reweight_epoch=3)
-    assert targets.argmax(1).tolist() == method.labels.tolist() == [0, 0, 2, 1]
+    method, revised, _ = revise(model, [1, 0, 2, 1], LOGITS, epoch, correct_epoch=2, reweight_epoch=3)
+    assert revised.targets.argmax(1).tolist() == method.labels.tolist() == [0, 0, 2, 1]
     losses = F.cross_entropy(torch.tensor(LOGITS).double(), method.labels, reduction="none")
-    torch.testing.assert_close(weights / 4, (-losses / (2 * cooling)).softmax(0))
+    torch.testing.assert_close(revised.weights / 4, (-losses / (2 * cooling)).softmax(0))
 
 
 def test_a_correction_persists_and_may_change_again(model):
     method, _, given = revise(model, [1, 0, 2, 1], LOGITS, 1, correct_epoch=1)
-    ids = torch.arange(4)
-    assert method.revise(ids, torch.zeros(4, 3).double(), given).targets.argmax(1).tolist() == [0, 0, 2, 1]
-    method.revise(ids, torch.tensor([[0, 0, 9.0]] + [[0, 0, 0]] * 3).double(), given)
+    assert method.revise(replace(given, logits=torch.zeros(4, 3).double())).targets.argmax(1).tolist() == [0, 0, 2, 1]
+    method.revise(replace(given, logits=torch.tensor([[0, 0, 9.0]] + [[0, 0, 0]] * 3).double()))
     assert (method.labels.tolist(), method.metrics()["labels_corrected"]) == ([2, 0, 2, 1], 1)
 
 
 @pytest.mark.parametrize("start", [None, 4])
 def test_each_step_can_be_off_or_not_yet_started(model, start):
     _, revised, given = revise(model, [1, 0, 2, 1], LOGITS, 3, correct_epoch=start, reweight_epoch=start)
-    torch.testing.assert_close(revised, given, rtol=0, atol=0)
+    torch.testing.assert_close(vars(revised), vars(given), rtol=0, atol=0)
 
 
 @settings(derandomize=True, deadline=None)

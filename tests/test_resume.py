@@ -1,5 +1,6 @@
 """Interruptions and faults on one machine."""
 
+import os
 import resource
 import shutil
 import signal
@@ -22,7 +23,8 @@ from support import (
 )
 
 import raytune_reg
-from raytune_reg import SearchFailed, UserError
+from raytune_reg import SearchFailed, UserError, methods
+from raytune_reg.methods.base import Method
 from raytune_reg.results.locking import locked
 from raytune_reg.results.store import Store
 
@@ -82,13 +84,50 @@ def test_a_full_disk_corrupts_nothing(data, tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))  # room for the weights, but not for Adam's state
     try:
-        with pytest.raises(SearchFailed, match="cannot save a checkpoint"):
+        with pytest.raises(SearchFailed, match="cannot use the checkpoints"):
             raytune_reg.train(tiny(data), out=tmp_path, quiet=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(tmp_path.glob("checkpoints/*")) == []
     raytune_reg.train(tiny(data), out=tmp_path, resume=True, quiet=True)
     assert_every_trial_accounted_for(tmp_path, 1)
+
+
+def test_a_passing_fault_in_a_single_run_keeps_its_epochs(data, tmp_path, monkeypatch):
+    faults = [MemoryError("out of memory")]
+
+    class Flaky(Method):
+        def start_epoch(self, epoch):
+            if epoch == 3 and faults:
+                raise faults.pop()
+
+    monkeypatch.setattr(methods, "registered", {"flaky": Flaky})
+    tree = tiny(data, {"flaky": {}}, epochs=4)
+    with pytest.raises(SearchFailed, match="out of memory"):
+        raytune_reg.train(tree, out=tmp_path, quiet=True)
+    raytune_reg.train(tree, out=tmp_path, resume=True, quiet=True)
+    assert_every_trial_accounted_for(tmp_path, 1)
+
+
+@pytest.mark.slow
+def test_a_trial_that_raises_or_kills_its_worker_is_recorded_and_the_search_goes_on(data, tmp_path, monkeypatch):
+    class Doomed(Method):
+        class Settings(Method.Settings):
+            fate: str = "fine"
+
+        def start_epoch(self, epoch):
+            if self.settings.fate == "raises":
+                raise MemoryError("out of memory")
+            if self.settings.fate == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    Doomed.__module__ = "__main__"  # as in a script: workers cannot import this file
+    monkeypatch.setattr(methods, "registered", {"doomed": Doomed})
+    tree = tiny(data, {"doomed": {"fate": {"choice": ["fine", "raises", "dies"]}}})
+    trials = raytune_reg.tune(tree, out=tmp_path, quiet=True).trials.set_index("methods.doomed.fate")
+    assert trials.status.to_dict() == {"fine": "complete", "raises": "failed", "dies": "failed"}
+    assert "out of memory" in trials.reason["raises"]
+    assert "died" in trials.reason["dies"]
 
 
 def test_a_finished_run_is_not_trained_again(finished_run, tmp_path):
@@ -100,7 +139,7 @@ def test_a_changed_space_or_image_is_refused_by_name(finished_run, data, tmp_pat
     run, moved = shutil.copytree(finished_run.folder, tmp_path / "run"), shutil.copytree(data, tmp_path / "data")
     with pytest.raises(UserError, match=r"train\.lr was 0\.003 and is now 0\.1"):
         raytune_reg.train(tiny(data, epochs=6, lr=0.1), out=run, resume=True)
-    raytune_reg.train(tiny(moved, epochs=6), out=run, resume=True)
+    assert raytune_reg.train(tiny(moved, epochs=6), out=run, resume=True).best_config["data"]["path"] == str(moved)
     shutil.copy(moved / "train/red/0.png", moved / "train/red/1.png")
     with pytest.raises(UserError, match=r"changed data.*train/red/1\.png"):
         raytune_reg.train(tiny(moved, epochs=6), out=run, resume=True)

@@ -43,6 +43,13 @@ def test_a_trial_shares_the_fate_of_its_twin(twin_scores, twin_status, pruned):
     assert pruning.should_prune(add(history, [0.3], loss=7), history.trials, SETTINGS) == pruned
 
 
+def test_patience_runs_out_after_that_many_epochs_with_no_gain():
+    trials = [add(History(), [0.3, 0.5, 0.5, 0.4, 0.5][:epochs]) for epochs in range(1, 6)]
+    for trial in trials:
+        trial.start.config["train"]["patience"] = 3
+    assert [pruning.out_of_patience(trial) for trial in trials] == [False] * 4 + [True]
+
+
 def test_the_default_config_is_never_pruned():
     history = History()
     default = add(history, [0.1])
@@ -70,7 +77,7 @@ def test_optuna_learns_the_history_with_pruned_trials_as_pruned():
     add(history, [0.5, 0.7, 0.6], "complete", params={"train.lr": 0.2})
     add(history, [0.3, 0.4], "pruned", params={"train.lr": 0.3})
     add(history, [0.5], params={"train.lr": 0.4})
-    sampler.propose(history.trials)
+    sampler.propose(history.trials, {})
     complete, pruned, running, _ = sampler.study.trials
     assert (complete.state, complete.value, complete.params) == (TrialState.COMPLETE, 0.7, {"train.lr": 0.2})
     assert (pruned.state, pruned.intermediate_values) == (TrialState.PRUNED, {2: 0.4})
@@ -80,7 +87,7 @@ def test_optuna_learns_the_history_with_pruned_trials_as_pruned():
 def test_tpe_closes_in_on_the_optimum():
     history, sampler = History(), Sampler(space_of(lr={"uniform": [0.01, 1]}), seed=0)
     for _ in range(40):
-        params = sampler.propose(history.trials).params
+        params = sampler.propose(history.trials, {}).params
         add(history, [1 - abs(params["train.lr"] - 0.8)], "complete", params=params)
     assert sum(trial.val_accuracy > 0.9 for trial in history.trials[20:]) >= 10  # at random: 4
 
@@ -88,7 +95,7 @@ def test_tpe_closes_in_on_the_optimum():
 def test_a_small_space_is_used_up_with_no_config_twice():
     space = space_of(epochs={"int": [1, 3]}, augment={"choice": [{"crop": False}, {"flip": {"choice": [True, False]}}]})
     history, sampler, trees = History(), Sampler(space, seed=0), []
-    while point := sampler.propose(history.trials):
+    while point := sampler.propose(history.trials, {}):
         assert point.tree not in trees
         trees.append(point.tree)
         add(history, [0.5], "complete" if len(trees) % 2 else None, params=point.params)

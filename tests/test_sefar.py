@@ -1,10 +1,9 @@
-from functools import partial
-
 import pytest
 import torch
 import torch.nn.functional as F
+from support import setup_of
 
-from raytune_reg.methods.base import Batch, Setup, Supervision
+from raytune_reg.methods.base import Batch, cross_entropy
 from raytune_reg.methods.sefar import Sefar
 from raytune_reg.models.loading import create_classifier
 from raytune_reg.settings import ModelSettings
@@ -15,13 +14,12 @@ def test_losses_and_gradients_follow_the_formula(divergence):
     torch.manual_seed(0)
     model = create_classifier(ModelSettings(name="test_resnet", pretrained=False), list("abc"), 0)
     config = Sefar.Settings(sparsity=0.3, temperature=2, weight=5, divergence=divergence)
-    method = Sefar(config, Setup(model, torch.zeros(64), 0))
+    method = Sefar(config, setup_of(model, torch.zeros(64)))
     read = []
     method.head.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
     features = torch.randn(64, model.feature_width, requires_grad=True)
     logits, labels, weights = model.head[0](features), torch.arange(64) % 3, torch.rand(64)
-    supervision = Supervision(F.one_hot(labels).float(), weights)
-    batch = Batch(torch.arange(64), logits, features, supervision, partial(F.cross_entropy, reduction="none"))
+    batch = Batch(torch.arange(64), logits, features, F.one_hot(labels).float(), weights, cross_entropy)
     method.start_epoch(1)
     actual = sum(method.penalty(batch).values())
 

@@ -1,6 +1,7 @@
 """The verbs that start no Ray."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -88,6 +89,19 @@ def test_a_budget_shorter_than_an_epoch_still_gives_a_model(data, tmp_path):
     result = raytune_reg.train(tiny(data), out=tmp_path, time_budget="1s", quiet=True)
     assert (result.summary["halted"], result.summary["epochs_trained"]) == ("time budget", 0)
     assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
+
+
+def test_a_budget_stops_epochs_of_one_step(data, tmp_path):
+    result = raytune_reg.train(tiny(data, batch_size=99, epochs=50), out=tmp_path, time_budget="1s", quiet=True)
+    assert (result.halted, result.summary["epochs_trained"]) == ("time budget", 1)
+
+
+def test_a_name_that_is_not_utf_8_is_refused_in_training_and_escaped_in_predictions(finished_run, tmp_path):
+    image = write_images(tmp_path, 2) / "red/0.png"
+    image.rename(image.with_name(os.fsdecode(b"caf\xe9.png")))
+    with pytest.raises(UserError, match="is not UTF-8"):
+        raytune_reg.train(tiny(tmp_path))
+    assert r"caf\xe9.png" in invoke("predict", finished_run.folder, tmp_path).stdout
 
 
 def test_tensorboard_gets_every_scalar(data, tmp_path):

@@ -22,7 +22,9 @@ import raytune_reg
 @pytest.fixture(scope="module")
 def search(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a search é")
-    tree = small_search(data, trials=12, epochs=6, concurrency=2)
+    tree = small_search(data, trials=12, epochs=10, concurrency=2, grace_epochs=6)
+    tree["train"]["schedule"] = "constant"
+    tree["methods"]["self_labeling"]["threshold"] = 0.9
     tree["methods"]["sefar"] = {"choice": [None, {"weight": {"loguniform": [0.1, 10]}}]}
     tree["train"]["lr"] = {"choice": [3e-3, 1e-7, 1e30]}
     script = Path(__file__).parents[1] / "scripts/tune.py"
@@ -45,7 +47,7 @@ def test_the_winner_is_exported_at_its_best_epoch(search, data):
     summary = json.loads((search[0] / "summary.json").read_text())
     table = pd.read_parquet(search[0] / "trials.parquet")
     assert summary["val_accuracy"] == table.val_accuracy.max()
-    assert summary["epochs_trained"] == table.epochs.sum() < 12 * 6
+    assert summary["epochs_trained"] == table.epochs.sum() < 12 * 10
     assert raytune_reg.evaluate(search[0], data, split="val").accuracy == summary["val_accuracy"]
     assert raytune_reg.evaluate(search[0], data).accuracy == summary["test_accuracy"]
     assert len(list((search[0] / "checkpoints").iterdir())) == 1

@@ -25,6 +25,9 @@ class Dimension:
         """Unlike the key, it is unique: two blocks of a choice may hold the same key."""
         return self.key + "".join(f"[{option}]" for option in self.conditions.values())
 
+    def is_under(self, block: str) -> bool:
+        return f"{self.key}.".startswith(f"{block}.")
+
 
 @dataclass(frozen=True)
 class Range(Dimension):

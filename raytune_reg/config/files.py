@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
@@ -26,22 +26,23 @@ _Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if n
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def shipped_spaces() -> dict[str, Path]:
+def shipped(kind: Literal["space", "experiment"]) -> dict[str, Path]:
     # A wheel holds them inside the package, a checkout beside it.
     folder = next(root for root in (_PACKAGE, _PACKAGE.parent) if (root / "search_spaces").is_dir())
-    return {path.stem: path for path in sorted(folder.glob("search_spaces/*.yaml"))}
+    pattern = "search_spaces/*.yaml" if kind == "space" else "search_spaces/experiments/*.yaml"
+    return {path.stem: path for path in sorted(folder.glob(pattern))}
 
 
-def read_file(name: str | Path) -> Any:
-    """Reads a YAML file, or the shipped space of that name."""
-    shipped = shipped_spaces()
+def read_file(name: str | Path, kind: Literal["space", "experiment"] = "space") -> Any:
+    """Reads a YAML file, or the shipped one of that name."""
+    known = shipped(kind)
     path = Path(name).expanduser()
     if not path.is_file():
-        if str(name) not in shipped:
+        if str(name) not in known:
             raise UserError(
-                f"{name}: no such file, nor a shipped space ({', '.join(shipped)})." + did_you_mean(path.stem, shipped)
+                f"{name}: no such file, nor a shipped {kind} ({', '.join(known)})." + did_you_mean(path.stem, known)
             )
-        path = shipped[str(name)]
+        path = known[str(name)]
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{name}: a config may hold at most {MAX_BYTES:,} bytes.")
     return parse_yaml(path.read_bytes(), str(name))

@@ -1,5 +1,6 @@
 """A training config: every value known and checked."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ class Config(Settings):
 
 def parse_config(tree: dict[str, Any]) -> Config:
     # The fixed sections go first, because looking up a method loads torch.
-    config = _validate(Config, {**tree, "methods": {}}, "")
+    config = validate(Config, {**tree, "methods": {}}, "")
     blocks = tree.get("methods") or {}
     if not isinstance(blocks, dict):
         raise UserError("methods: should be a block of methods, such as {constraint: {radius: 1}}.")
@@ -36,7 +37,10 @@ def parse_config(tree: dict[str, Any]) -> Config:
     for name, block in blocks.items():
         settings = methods.find(name).Settings
         if not is_off(block):
-            chosen[name] = _validate(settings, {} if block in (True, "on") else block, f"methods.{name}.")
+            chosen[name] = validate(settings, {} if block in (True, "on") else block, f"methods.{name}.")
+    for first, second in itertools.combinations(chosen, 2):
+        if both := methods.find(first).decisions() & methods.find(second).decisions():
+            raise UserError(f"methods: {first} and {second} cannot be combined, because both decide {min(both)}.")
     # The order of hooks, and so the result, must not depend on the order in the file.
     return config.model_copy(update={"methods": dict(sorted(chosen.items()))})
 
@@ -60,7 +64,7 @@ def _defaults(settings: type[Settings], prefix: str) -> Iterator[tuple[str, Any]
             yield from _defaults(type(field.default), f"{prefix}{name}.")
 
 
-def _validate(settings: type[_S], block: Any, prefix: str) -> _S:
+def validate(settings: type[_S], block: Any, prefix: str) -> _S:
     try:
         return settings.model_validate(block)
     except ValidationError as error:

@@ -30,10 +30,17 @@ class Space:
         self.dimensions: list[Range | Choice] = []
         self._root = self._parse(tree, "", {})
         self.default = self.at({}).config()
+        for stage in self.default.search.stages:
+            if not any(dimension.is_under(stage) for dimension in self.dimensions):
+                raise UserError(f"search.stages: nothing is searched under '{stage}'.")
 
     @property
     def searched_keys(self) -> list[str]:
         return list(dict.fromkeys(dimension.key for dimension in self.dimensions))
+
+    @property
+    def trials(self) -> int:
+        return self.default.search.trials if self.dimensions else 1
 
     def at(self, params: Params) -> Point:
         """The point with these params, and the default for each one left out."""

@@ -1,5 +1,7 @@
 """From image files to uint8 arrays. Each file of a run is decoded once."""
 
+import math
+import os
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -41,8 +43,8 @@ class Decoded:
     pixels: Pixels
     aspects: NDArray[np.float32]
     """Each file's width over its height."""
-    errors: dict[int, str]
-    """The cause for each file that could not be read, by position. Its pixels must not be used."""
+    errors: dict[Path, str]
+    """The cause for each file that could not be read. Its pixels must not be used."""
 
 
 def open_image(path: Path, at_least: int | None = None) -> Image.Image:
@@ -79,7 +81,7 @@ def decode_for_training(files: Sequence[Path], view: View) -> Decoded:
 
 def refuse_unreadable(errors: dict[Path, str]) -> None:
     if errors:
-        lines = "".join(f"\n  {path}: {cause}" for path, cause in errors.items())
+        lines = "".join(f"\n  {path}: {cause}" for path, cause in sorted(errors.items()))
         raise UserError(f"Cannot read {len(errors)} of the images. Remove or replace them:{lines}")
 
 
@@ -95,9 +97,9 @@ def _decode(
             pixels[index] = np.asarray(shape(image))
             decoded.aspects[index] = image.width / image.height
         except UnidentifiedImageError:
-            decoded.errors[index] = "not an image in a supported format"
+            decoded.errors[files[index]] = "not an image in a supported format"
         except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-            decoded.errors[index] = getattr(error, "strerror", None) or first_line(error)
+            decoded.errors[files[index]] = getattr(error, "strerror", None) or first_line(error)
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(decode_one, range(len(files))))
@@ -108,6 +110,8 @@ def _allocate(shape: tuple[int, ...]) -> Pixels:
     if shape[0] <= _CHUNK:
         return np.zeros(shape, np.uint8)
     with tempfile.TemporaryFile() as file:  # backed by a file, so that the system can page it out
+        if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process with no message
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape))
         return np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))
 
 

@@ -1,10 +1,11 @@
 """Finds the images in class folders, with or without split folders above them."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from raytune_reg.errors import UserError, some_of
 
@@ -47,7 +48,7 @@ def find_images(root: Path) -> tuple[list[PurePosixPath], list[str]]:
         if path.suffix.lower() in IMAGE_SUFFIXES and not _is_hidden(path):
             images.append(relative)
         else:
-            skipped.append(str(relative))
+            skipped.append(printable(relative))
     return images, skipped
 
 
@@ -58,7 +59,9 @@ def list_class_folders(root: Path) -> Listing:
     files = []
     for image in images:
         if len(image.parts) < depth + 2 or (splits and image.parts[0] not in splits):
-            skipped.append(str(image))
+            skipped.append(printable(image))
+        elif printable(image) != str(image):
+            raise UserError(f"{printable(root / image)}: this name is not UTF-8. Rename it.")
         else:
             # macOS stores accents decomposed; the same name must be the same class.
             label = unicodedata.normalize("NFC", image.parts[depth])
@@ -66,6 +69,10 @@ def list_class_folders(root: Path) -> Listing:
     if not files:
         raise UserError(f"{root}: no images in class folders, such as {root / 'cat' / '1.jpg'}.")
     return Listing(files, skipped)
+
+
+def printable(path: PurePath) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:

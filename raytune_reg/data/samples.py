@@ -1,7 +1,7 @@
 """The one table of a run: each image with its label and split."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ class Samples:
     table: pa.Table
     """path, label, split and digest. An image's id is its position within its split."""
     skipped: list[str]
+    true_train_labels: Indices
+    """Before any noise was injected. Only reports may use them."""
 
     def count(self, split: str) -> int:
         return len(self._column(split, "path"))
@@ -33,6 +35,12 @@ class Samples:
     def labels(self, split: str) -> Indices:
         positions = pc.index_in(self._column(split, "label"), pa.array(self.classes))
         return positions.to_numpy().astype(np.int64)
+
+    def with_labels(self, split: str, labels: Indices) -> "Samples":
+        names = pa.array([self.classes[label] for label in labels], pa.string())
+        rows = pc.equal(self.table["split"], split).combine_chunks()
+        column = pc.replace_with_mask(self.table["label"], rows, names)
+        return replace(self, table=self.table.set_column(1, "label", column))
 
     def _column(self, split: str, name: str) -> pa.ChunkedArray:
         return self.table.filter(pc.field("split") == split)[name]
@@ -49,7 +57,7 @@ def load_samples(root: Path, settings: DataSettings, seed: int) -> Samples:
     digests = np.array([_digest(root / file.path) for file in listing.files])
 
     # A stream for each purpose, so that a change to one setting leaves the other draws as they were.
-    test_rng, val_rng, size_rng, *noise_rngs = np.random.default_rng(seed).spawn(5)
+    test_rng, val_rng, size_rng = np.random.default_rng(seed).spawn(3)
     for split, fraction, rng in (("test", settings.test_fraction, test_rng), ("val", settings.val_fraction, val_rng)):
         if fraction and split not in splits:
             splits[_cut(np.flatnonzero(splits == "train"), labels, digests, fraction, rng)] = split
@@ -62,8 +70,6 @@ def load_samples(root: Path, settings: DataSettings, seed: int) -> Samples:
         if settings.train_size > len(rows):
             raise UserError(f"data.train_size: {settings.train_size} is more than the {len(rows)} there are.")
         splits[size_rng.permutation(rows)[settings.train_size :]] = "unused"
-    for split, rng in zip(["train", "val"] if settings.noise.in_val else ["train"], noise_rngs, strict=False):
-        labels[splits == split] = flip_labels(labels[splits == split], settings.noise.rate, len(classes), rng)
 
     table = pa.table(
         {
@@ -73,7 +79,7 @@ def load_samples(root: Path, settings: DataSettings, seed: int) -> Samples:
             "digest": digests.tolist(),
         }
     )
-    return Samples(root, classes, table, listing.skipped)
+    return Samples(root, classes, table, listing.skipped, labels[splits == "train"])
 
 
 def label_indices(root: Path, listing: Listing, classes: list[str], owner: str) -> Indices:
@@ -84,12 +90,6 @@ def label_indices(root: Path, listing: Listing, classes: list[str], owner: str) 
             + did_you_mean(stranger.label, classes)
         )
     return np.array([index[file.label] for file in listing.files], dtype=np.int64)
-
-
-def flip_labels(labels: Indices, rate: float, classes: int, rng: np.random.Generator) -> Indices:
-    """Moves exactly that share of the labels, each to one of the other classes."""
-    flipped = rng.permutation(len(labels)) < round(rate * len(labels))
-    return (labels + flipped * rng.integers(1, classes, len(labels))) % classes
 
 
 def _cut(

@@ -2,20 +2,39 @@
 
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from raytune_reg.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
     from raytune_reg.methods.base import Method
 
+_M = TypeVar("_M", bound=type["Method"])
+
+_SHIPPED = [module.name for module in pkgutil.iter_modules(__path__) if module.name != "base"]
+registered: dict[str, type["Method"]] = {}
+"""Users' own. Only Python code can add one: a config names a method, and never imports it."""
+
+
+def register_method(name: str) -> Callable[[_M], _M]:
+    """A class decorator that makes a method available to configs, as `methods.NAME`."""
+    if name in _SHIPPED or not name.isidentifier():
+        raise UserError(f"'{name}' cannot name a method: it must be an identifier that no shipped method has.")
+
+    def register(method: _M) -> _M:
+        registered[name] = method
+        return method
+
+    return register
+
 
 def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.name != "base"]
+    return [*_SHIPPED, *registered]
 
 
 def find(name: str) -> type["Method"]:
     if name not in names():
         hint = did_you_mean(name.lower(), names()) or f" Known: {', '.join(names())}."
         raise UserError(f"methods.{name}: unknown method.{hint}")
-    return importlib.import_module(f"{__name__}.{name}").METHOD
+    return registered.get(name) or importlib.import_module(f"{__name__}.{name}").METHOD

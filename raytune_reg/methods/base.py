@@ -1,16 +1,21 @@
 """What a method is, and what it gets to see."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raytune_reg import settings
 from raytune_reg.models.classifier import Classifier
 
-Criterion = Callable[[Tensor, Tensor], Tensor]
-"""From logits and targets to a loss for each image."""
+# What only one method of a config can decide. The words end an error message.
+LOSS = "the loss"
+LABELS = "which labels to trust"
+RADII = "how far the weights may move"
+TRAINED_LAYERS = "which layers train"
 
 
 @dataclass(frozen=True)
@@ -19,59 +24,94 @@ class Setup:
     """With its starting weights, on its device."""
     labels: Tensor
     """The given label of each training image, by id."""
-    seed: int
+    train: settings.TrainSettings
+    images: Callable[[Tensor], Tensor]
+    """The training images with these ids, not augmented, as the model takes them."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    """Outlives the trial: later trials in this process with the same model and data get the same one."""
 
-
-class Supervision(NamedTuple):
-    targets: Tensor
-    """A distribution over the classes for each image."""
-    weights: Tensor
-    """A factor on each image's loss; all ones give the plain mean."""
+    def batches(self, ids: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for part in ids.split(self.train.batch_size):
+            yield self.images(part), self.labels[part]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """This worker's rows of a step."""
-
     ids: Tensor
     logits: Tensor
     features: Tensor
-    supervision: Supervision
-    criterion: Criterion
+    """What the head reads."""
+    targets: Tensor
+    """A distribution over the classes for each image."""
+    weights: Tensor
+    """A factor on each image's loss; all ones give the plain mean."""
+    criterion: Callable[[Tensor, Tensor], Tensor]
 
     def loss(self, logits: Tensor) -> Tensor:
-        return (self.criterion(logits, self.supervision.targets) * self.supervision.weights).mean()
+        return (self.criterion(logits, self.targets) * self.weights).mean()
+
+
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits, targets, reduction="none")
+
+
+def one_hot(labels: Tensor, logits: Tensor) -> Tensor:
+    """Unlike torch's, it checks no value on the host."""
+    return torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
 
 
 class Method(nn.Module):
     """A regularizer. Override the hooks that it needs.
 
     Keep all state in buffers and parameters, and update it in place: checkpoints then need no help.
-    `revise`, `penalty` and `project` run at every step, so they must not read a tensor's value on the
-    host (`.item()`, `if tensor`, mask indexing), which would stall a GPU.
+    `revise`, `criterion`, `penalty` and `project` run at every step, so they must not read a tensor's value
+    on the host (`.item()`, `if tensor`, mask indexing), which would stall a GPU.
     """
 
     class Settings(settings.Settings):
         pass
 
+    decides: ClassVar[tuple[str, ...]] = ()
+    """Two methods that decide the same thing cannot be combined."""
+
     def __init__(self, settings: Any, setup: Setup) -> None:
+        """May freeze parameters of the model. Frozen BatchNorm layers keep their statistics."""
         super().__init__()
         self.settings = settings
 
     def start_epoch(self, epoch: int) -> None:
         """Epochs count from 1."""
 
-    def revise(self, ids: Tensor, logits: Tensor, supervision: Supervision) -> Supervision:
-        """Changes targets or weights, with no gradient. Every worker sees the whole batch, so their state agrees."""
-        return supervision
+    def lr_factors(self) -> dict[str, float]:
+        """For the epoch about to start, by parameter name in the timm model."""
+        return {}
+
+    def revise(self, batch: Batch) -> Batch:
+        """Replaces targets or weights, with no gradient. Every worker sees the whole batch, so their state agrees."""
+        return batch
+
+    def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each image. A method that overrides it decides the loss."""
+        return cross_entropy(logits, targets)
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
-        """Named terms to add to the loss. One that depends on images is a mean over the batch's rows."""
+        """Named terms to add to the loss, from this worker's rows. One that depends on images is their mean."""
         return {}
 
     def project(self) -> None:
         """Changes the model's weights after the optimizer has."""
 
+    def end_epoch(self) -> None:
+        """Runs before the model is validated and saved."""
+
     def metrics(self) -> dict[str, Tensor]:
         """Scalars to log at the end of an epoch."""
         return {}
+
+    def current_labels(self) -> Tensor | None:
+        """What the method now takes each training image's class to be, if it relabels."""
+        return None
+
+    @classmethod
+    def decisions(cls) -> set[str]:
+        return {*cls.decides, *([LOSS] if cls.criterion is not Method.criterion else [])}

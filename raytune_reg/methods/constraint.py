@@ -6,8 +6,8 @@ Formula: after each step, W ← W0 + (W − W0) / max(1, ‖W − W0‖ / D_k), 
 Paper: Li and Zhang, "Improved Regularization and Robustness for Fine-tuning in Neural Networks", 2021.
 Ranges: D from 0.05 to 10 on a log scale, γ from 1 to 5, the head's radius from 4 to 24.
 Departures: the authors' code uses D, D, Dγ, Dγ² (give `radius` as a list for that) and leaves the stem
-    free. Here the stem joins the first stage, so that the paper's bound covers every layer. Their clipping
-    of BatchNorm's scale is `clip_batch_norm`.
+    free. Here the stem joins the first stage, so that the paper's bound covers every layer. With
+    `clip_batch_norm`, as in their code, each channel's scale / sqrt(variance) also stays within D_k of its start.
 """
 
 from typing import Annotated, Literal
@@ -17,22 +17,26 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from raytune_reg.methods.base import Method, Setup
-from raytune_reg.models.stages import HEAD, STAGES, stage_of_parameters
+from raytune_reg.methods.base import RADII, Method, Setup
+from raytune_reg.models.stages import HEAD, STAGES, anchored_weights, stage_of_parameters
 from raytune_reg.settings import Positive
 
 _VARIANCE_FLOOR = 1e-6
 
 
+class BallSettings(Method.Settings):
+    head_radius: Positive | None = 10.0
+    norm: Literal["frobenius", "mars"] = "frobenius"
+    clip_batch_norm: bool = True
+
+
 class Constraint(Method):
-    class Settings(Method.Settings):
+    class Settings(BallSettings):
         radius: Positive | Annotated[list[Positive], Field(min_length=STAGES, max_length=STAGES)] = 1.0
         growth: Positive = 1.0
-        head_radius: Positive | None = 10.0
-        norm: Literal["frobenius", "mars"] = "frobenius"
-        clip_batch_norm: bool = True
 
     settings: Settings
+    decides = (RADII,)
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -42,14 +46,8 @@ class Constraint(Method):
         self.stage_radii = dict(enumerate([*radii, settings.head_radius] if settings.head_radius else radii))
 
         # Plain lists: the weights belong to the model, and the starting point needs no checkpoint.
-        bound = [
-            (weight, stage_of[name])
-            for name, weight in net.named_parameters()
-            if weight.ndim > 1 and stage_of[name] in self.stage_radii
-        ]
-        self.weights: list[Tensor] = [weight for weight, _ in bound]
-        self.stages = [stage for _, stage in bound]
-        self.centres = [torch.zeros_like(w) if stage == HEAD else w.detach().clone() for w, stage in bound]
+        bound = [anchored for anchored in anchored_weights(setup.model) if anchored[2] in self.stage_radii]
+        self.weights, self.centres, self.stages = map(list, zip(*bound, strict=True))
         self.radii = self.weights[0].new_tensor([self.stage_radii[stage] for stage in self.stages])
         self.batch_norms = [
             (layer, layer.weight.detach() / _deviation(layer), radii[stage_of[f"{name}.weight"]])

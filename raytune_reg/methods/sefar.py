@@ -3,11 +3,13 @@
 Formula: L1 + L2 + λ·L3. L1 is the loss as the other methods make it. L2 is the same loss for a second head
     W2 on K = F ∘ M, where F is the pooled feature and M a fresh binary mask for each image and step, with
     a share `sparsity` of zeros and no rescaling. L3 pulls softmax(W1·F / t) towards the detached
-    softmax(W2·K / t), by KL divergence or mean squared error. Only W1 is exported.
+    softmax(W2·K / t), by KL divergence or mean squared error. W1 is exported, unless `predict_with` asks for
+    W2, as the ablation of the paper's Table 3 does.
 Paper: "SEFAR: Sparse-feature-based Regularization for Fine-tuning on Limited Downstream Data".
 Ranges: `sparsity` 0.1 to 0.7, `temperature` t 0.5 to 10, `weight` λ 0.1 to 10.
-Departures: none. The paper leaves the direction of the KL divergence open; this is distillation's usual
-    KL(teacher ‖ student), with no factor of t².
+Departures: the paper leaves the direction of the KL divergence open; this is distillation's usual
+    KL(teacher ‖ student), with no factor of t². `masked_second` fixes one mask for all images, so that the
+    result is an ordinary timm model.
 """
 
 from typing import Literal
@@ -27,22 +29,28 @@ class Sefar(Method):
         temperature: Positive = 1.0
         weight: NonNegative = 1.0
         divergence: Literal["kl", "mse"] = "kl"
+        predict_with: Literal["first", "second", "masked_second"] = "first"
 
     settings: Settings
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.seed = setup.seed
+        self.seed = setup.train.seed
         self.head = nn.Linear(setup.model.feature_width, len(setup.model.classes))
         self.mask_key = nn.Buffer(torch.tensor(0), persistent=False)
+        # Between epochs W2 stands in for W1 in the model, to be validated and saved, and W1 waits here.
+        self.lent = [] if settings.predict_with == "first" else list(setup.model.head[0].parameters())
+        self.kept = nn.ParameterList(weight.detach().clone() for weight in self.lent).requires_grad_(False)
 
+    @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
+        for weight, kept in zip(self.lent, self.kept, strict=True):
+            weight.copy_(kept)
         self.mask_key.fill_(randomness.epoch_key(self.seed, "sefar", epoch))
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
-        mask = randomness.uniform(self.mask_key, batch.ids, self.head.in_features) >= settings.sparsity
-        sparse_logits = self.head(batch.features * mask)
+        sparse_logits = self.head(batch.features * self._masks(batch.ids))
         student = (batch.logits / settings.temperature).log_softmax(1)
         teacher = (sparse_logits.detach() / settings.temperature).log_softmax(1)
         if settings.divergence == "kl":
@@ -50,6 +58,16 @@ class Sefar(Method):
         else:
             gap = F.mse_loss(student.exp(), teacher.exp())
         return {"sparse_head": batch.loss(sparse_logits), "distillation": settings.weight * gap}
+
+    def end_epoch(self) -> None:
+        for weight, kept, second in zip(self.lent, self.kept, self.head.parameters(), strict=False):
+            kept.copy_(weight)
+            if second.ndim > 1 and self.settings.predict_with == "masked_second":
+                second = second * self._masks(self.mask_key.new_zeros(1))
+            weight.copy_(second.view_as(weight))
+
+    def _masks(self, ids: Tensor) -> Tensor:
+        return randomness.uniform(self.mask_key, ids, self.head.in_features) >= self.settings.sparsity
 
 
 METHOD = Sefar

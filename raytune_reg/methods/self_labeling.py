@@ -9,12 +9,12 @@ Departures: corrections that would leave a class with no image are not made.
 """
 
 import math
+from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raytune_reg.methods.base import Method, Setup, Supervision
+from raytune_reg.methods.base import LABELS, Batch, Method, Setup, cross_entropy, one_hot
 from raytune_reg.settings import Count, Positive, Share
 
 
@@ -26,6 +26,7 @@ class SelfLabeling(Method):
         temperature: Positive = 2.0
 
     settings: Settings
+    decides = (LABELS,)
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -45,14 +46,15 @@ class SelfLabeling(Method):
             cooling = max(0.5, math.exp(-0.1 * max(0, epoch - 1 - settings.reweight_epoch)))
             self.coldness.fill_(1 / (settings.temperature * cooling))
 
-    def revise(self, ids: Tensor, logits: Tensor, supervision: Supervision) -> Supervision:
-        labels = self._correct(ids, logits)
-        corrected = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
-        targets = torch.where((labels != self.given[ids])[:, None], corrected, supervision.targets)
-        losses = F.cross_entropy(logits, labels, reduction="none")
+    def revise(self, batch: Batch) -> Batch:
+        targets = one_hot(self._correct(batch.ids, batch.logits), batch.logits)
+        losses = cross_entropy(batch.logits, targets)
         # A softmax scaled to a mean of 1, written out so that equal weights are exactly 1.
         trust = ((losses.min() - losses) * self.coldness).exp()
-        return Supervision(targets, supervision.weights * trust / trust.mean())
+        return replace(batch, targets=targets, weights=batch.weights * trust / trust.mean())
+
+    def current_labels(self) -> Tensor:
+        return self.labels
 
     def metrics(self) -> dict[str, Tensor]:
         return {"labels_corrected": (self.labels != self.given).sum()}

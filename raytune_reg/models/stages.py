@@ -1,6 +1,8 @@
 """Divides a model's layers into four stages by depth, with timm's own grouping."""
 
+import torch
 from timm.models import group_parameters
+from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier
 
@@ -24,3 +26,18 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
     for depth, block in enumerate(blocks):
         stages |= dict.fromkeys(block, depth * STAGES // len(blocks))
     return stages | dict.fromkeys(head, HEAD)
+
+
+def anchored_weights(model: Classifier) -> list[tuple[Tensor, Tensor, int]]:
+    """Each weight matrix, what a regularizer holds it near (its value now, or zero for the head) and its stage."""
+    stages = stage_of_parameters(model)
+    return [
+        (weight, torch.zeros_like(weight) if stages[name] == HEAD else weight.detach().clone(), stages[name])
+        for name, weight in model.net.named_parameters()
+        if weight.ndim > 1
+    ]
+
+
+def train_only(model: Classifier, stages: set[int]) -> None:
+    for name, stage in stage_of_parameters(model).items():
+        model.net.get_parameter(name).requires_grad_(stage in stages)

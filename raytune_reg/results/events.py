@@ -44,6 +44,8 @@ class EpochDone(_Event):
     checkpoint: str
     partial: bool = False
     """A first epoch that was cut short, so that even a small time budget returns a model."""
+    relabelled: dict[int, int] | None = Field(default=None, exclude=True)
+    """New labels by image id, on their way to the driver. They are not stored."""
 
     @property
     def val_accuracy(self) -> float | None:

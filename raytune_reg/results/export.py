@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from raytune_reg.config.files import dump_yaml
@@ -22,9 +23,6 @@ from raytune_reg.results.events import FORMAT_VERSION
 from raytune_reg.results.history import Trial
 from raytune_reg.results.run_folder import TRIALS, RunFolder
 from raytune_reg.results.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MODEL_FILES = ("model.safetensors", "config.json")
 _LIBRARIES = ("raytune_reg", "torch", "torchvision", "timm", "ray", "optuna")
@@ -54,8 +52,13 @@ class Result:
     def test_accuracy(self) -> float | None:
         return self.summary["test_accuracy"]
 
+    @property
+    def halted(self) -> str | None:
+        """Why the run stopped before its end, if it did."""
+        return self.summary["halted"]
+
     @cached_property
-    def trials(self) -> "pd.DataFrame":
+    def trials(self) -> pd.DataFrame:
         return tables.from_parquet(self.store.read(TRIALS)).to_pandas()
 
     @cached_property
@@ -78,7 +81,7 @@ def export_model(store: Store, model: Classifier) -> None:
             store.write(f"model/{name}", Path(scratch, name).read_bytes())
 
 
-def write_summary(run: RunFolder, winner: Trial, test_accuracy: float | None) -> Result:
+def write_summary(run: RunFolder, winner: Trial, config: dict[str, Any], test_accuracy: float | None) -> Result:
     assert winner.best
     history = run.history
     summary = {
@@ -91,11 +94,14 @@ def write_summary(run: RunFolder, winner: Trial, test_accuracy: float | None) ->
         "trials": len(history.trials),
         "epochs_trained": history.epochs_trained,
         "seconds": round(history.earlier_seconds + time.time() - history.opened_at, 1),
+        "trial_seconds": round(sum(epoch.seconds for trial in history.trials for epoch in trial.epochs), 1),
         "halted": history.halted,
-        "best_config": winner.start.config,
+        "best_config": config,
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
     }
-    run.store.write("best.yaml", dump_yaml(winner.start.config).encode())
+    if len(relabelling := tables.relabelling_table(winner)):
+        run.store.write("relabelling.csv", tables.to_csv(relabelling))
+    run.store.write("best.yaml", dump_yaml(config).encode())
     run.store.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")
     return Result(summary, run.store)
 

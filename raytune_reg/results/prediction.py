@@ -12,7 +12,7 @@ from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import tables
 from raytune_reg.results.store import Store
-from raytune_reg.training.inference import compute_logits
+from raytune_reg.training.inference import compute_outputs
 
 COLUMNS = ("path", "label", "confidence", "error")
 
@@ -54,7 +54,7 @@ def predict_files(model: Classifier, files: list[Path], top_k: int) -> pd.DataFr
     blank = dict.fromkeys([*COLUMNS, *(name + suffix for suffix in suffixes for name in ("label", "confidence"))])
     rows = []
     for path, (probabilities, error) in zip(files, _probabilities(model, files), strict=True):
-        row = blank | {"path": str(path), "error": error}
+        row = blank | {"path": folders.printable(path), "error": error}
         if not error:
             for suffix, confidence, index in zip(suffixes, *probabilities.topk(len(suffixes)), strict=True):
                 row[f"label{suffix}"] = model.classes[index]
@@ -65,6 +65,8 @@ def predict_files(model: Classifier, files: list[Path], top_k: int) -> pd.DataFr
 
 def check_csv_target(out: str | Path) -> None:
     """Earlier predictions may be replaced. Any other file may be the user's own labels."""
+    if "://" in str(out):
+        raise UserError(f"{out}: --out of predict takes a local file.")
     path = Path(out).expanduser()
     if path.is_dir():
         raise UserError(f"{out}: is a folder; --out takes a file name, such as labels.csv.")
@@ -97,6 +99,7 @@ def evaluate_folder(model: Classifier, root: Path, split: str | None) -> Evaluat
 
 
 def _probabilities(model: Classifier, files: list[Path]) -> Iterator[tuple[torch.Tensor, str | None]]:
+    paths = iter(files)
     for chunk in decoding.decode_in_chunks(files, decoding.View(model.image_size, model.interpolation)):
-        for index, probabilities in enumerate(compute_logits(model, chunk.pixels).softmax(1).cpu()):
-            yield probabilities, chunk.errors.get(index)
+        for probabilities in compute_outputs(model, chunk.pixels).logits.softmax(1).cpu():
+            yield probabilities, chunk.errors.get(next(paths))

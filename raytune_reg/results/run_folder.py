@@ -61,8 +61,8 @@ class RunFolder:
             self.store.delete(name)
 
 
-def check_out(out: str | Path | None, resume: bool) -> None:
-    """Refuses a folder that holds anything, unless it is a run to resume."""
+def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> None:
+    """Refuses a folder that holds anything, unless it is to be resumed and holds the mark of its kind of run."""
     if out is None:
         if resume:
             raise UserError("--resume needs --out, the run folder to go on in.")
@@ -71,29 +71,31 @@ def check_out(out: str | Path | None, resume: bool) -> None:
     if store.is_local and Path(store.root).is_file():
         raise UserError(f"{out}: is a file, not a folder for the run.")
     names = set(store.names()) - {locking.LOCK}
-    if names and journal.FOLDER not in names:
+    if names and mark not in names:
         raise UserError(f"{out}: is not empty. Give --out a new folder.")
     if names and not resume:
         raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
 
 
 @contextmanager
-def open_run(
-    out: str | Path | None, space: Space, samples: pa.Table, *, resume: bool, started: float
-) -> Iterator[RunFolder]:
+def claim_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> Iterator[Store]:
     store = Store(out or _claim_new_folder())
     with locking.locked(store):
-        check_out(store.address, resume)
-        run = RunFolder(store, space.searched_keys)
-        # The stored path must hold from any directory.
-        tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
-        if run.history.trials:
-            _check_same_space(store, run.history.space, tree)
-            _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), samples)
-        run.record(RunOpened(time=started, space=tree))
-        store.write(SAMPLES, tables.to_parquet(samples))
-        run.sweep_checkpoints()
-        yield run
+        check_out(store.address, resume, mark)
+        yield store
+
+
+def open_run(store: Store, space: Space, samples: pa.Table, started: float) -> RunFolder:
+    run = RunFolder(store, space.searched_keys)
+    # The stored path must hold from any directory.
+    tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
+    if run.history.trials:
+        _check_same_space(store, run.history.space, tree)
+        _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), samples)
+    run.record(RunOpened(time=started, space=tree))
+    store.write(SAMPLES, tables.to_parquet(samples))
+    run.sweep_checkpoints()
+    return run
 
 
 def _claim_new_folder() -> Path:

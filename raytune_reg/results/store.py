@@ -1,5 +1,6 @@
 """Named files in a local folder or a bucket, through pyarrow.fs."""
 
+import copy
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,11 @@ class Store:
             self.filesystem, self.root = fs.FileSystem.from_uri(self.address)
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"{address}: cannot open this address: {first_line(error)}") from None
+
+    def child(self, folder: str) -> "Store":
+        inner = copy.copy(self)
+        inner.address, inner.root = f"{self.address}/{folder}", self._path(folder)
+        return inner
 
     def exists(self, name: str) -> bool:
         return self.filesystem.get_file_info(self._path(name)).type != fs.FileType.NotFound

@@ -1,15 +1,12 @@
 """The tables that a run writes: Parquet for programs, CSV for spreadsheets."""
 
 import re
-from typing import TYPE_CHECKING
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytune_reg.results.history import History
-
-if TYPE_CHECKING:
-    import pandas as pd
+from raytune_reg.results.history import History, Trial
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
 
@@ -33,6 +30,21 @@ def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
     return pa.table(columns)
 
 
+def relabelling_table(trial: Trial) -> pd.DataFrame:
+    """By epoch: how many labels a method has changed, and how many to the true one. Empty without injected noise."""
+    rows = [
+        (
+            epoch.epoch,
+            int(scores["relabelling/changed"]),
+            int(scores["relabelling/right"]),
+            scores.get("relabelling/precision"),
+        )
+        for epoch in trial.epochs
+        if "relabelling/changed" in (scores := epoch.metrics)
+    ]
+    return pd.DataFrame(rows, columns=["epoch", "changed", "right", "precision"])
+
+
 def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
@@ -43,7 +55,7 @@ def from_parquet(data: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(data)).read()
 
 
-def to_csv(table: "pd.DataFrame") -> bytes:
+def to_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
     return inert.to_csv(index=False, lineterminator="\n").encode()

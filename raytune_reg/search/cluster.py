@@ -39,9 +39,9 @@ class Session:
     """Closing it ends every actor. One that the caller opened stays open."""
 
 
-def wants_cluster(address: str | None) -> bool:
-    """RAY_ADDRESS alone is no request: it may be left over in a shell. `ray job submit` is one."""
-    return bool(address) or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+def would_be_private(address: str | None) -> bool:
+    """RAY_ADDRESS alone asks for no cluster: it may be left over in a shell. `ray job submit` does."""
+    return not (address or ray.is_initialized() or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[Session]:
             return
         # Under `uv run`, Ray would upload the working directory, data and all.
         with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
-            private = not wants_cluster(address)
+            private = would_be_private(address)
             with _private_ray(cpus, gpus) if private else _joined_ray(address or "auto"):
                 yield Session(private, ours=True)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from raytune_reg.config.distributions import Params
 from raytune_reg.config.schema import parse_config
 from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
@@ -13,7 +14,7 @@ from raytune_reg.results.history import Trial
 from raytune_reg.results.run_folder import RunFolder
 from raytune_reg.search import pruning
 from raytune_reg.search.inputs import Inputs
-from raytune_reg.search.job import OUT_OF_TIME, Job, Report
+from raytune_reg.search.job import OUT_OF_TIME, Fault, Job, Report
 
 if TYPE_CHECKING:
     from raytune_reg.search.sampler import Sampler
@@ -30,8 +31,10 @@ class Coordinator:
         self.run = run
         self.history = run.history
         self.deadline = deadline
-        self.trial_limit = self.settings.trials if space.dimensions else 1
-        self._running: set[int] = set()
+        self.trial_limit = space.trials
+        self._current_stage = self._stage(max(0, len(self.history.trials) - 1))
+        self._earliest_stage = 0
+        self.running: set[int] = set()
         self._restarts: Counter[int] = Counter()
         self._waiting = [trial for trial in self.history.trials if not trial.end]
         # A crash may have come between an epoch and its verdict.
@@ -46,7 +49,7 @@ class Coordinator:
 
     @property
     def finished(self) -> bool:
-        return not (self.jobs_left or self._running)
+        return not (self.jobs_left or self.running)
 
     @property
     def overdue(self) -> bool:
@@ -55,11 +58,13 @@ class Coordinator:
 
     def next_job(self) -> Job | None:
         while self.jobs_left and not self._waiting:
+            if max(self._stage(len(self.history.trials)), self._earliest_stage) > self._current_stage and self.running:
+                return None  # the next stage starts from the best of this one
             self._start_trial()
         if not self.jobs_left:
             return None
         trial = self._waiting.pop(0)
-        self._running.add(trial.number)
+        self.running.add(trial.number)
         samples = self.inputs.samples
         return Job(
             trial=trial.number,
@@ -71,27 +76,24 @@ class Coordinator:
 
     def record(self, job: Job, report: Report) -> bool:
         """Returns whether the job should go on."""
-        if isinstance(report, RunHalted):
-            self.halt(report.reason)
-        else:
-            self.run.record(report.model_copy(update={"time": time.time()}))  # by one clock
-        self._restarts[job.trial] = 0
-        if isinstance(report, EpochDone) and report.partial:
-            self.halt(OUT_OF_TIME)
         trial = self.history.trials[job.trial]
-        if isinstance(report, EpochDone) and not report.partial and self._judge(trial) and not self.history.halted:
-            return True
-        self._running.discard(job.trial)
+        match report:
+            case EpochDone():
+                self._restarts[job.trial] = 0
+                by_our_clock = {"time": time.time(), "relabelled": None}
+                self.run.record(self._with_relabelling(report).model_copy(update=by_our_clock))
+                if report.partial:
+                    self.halt(OUT_OF_TIME)
+                elif self._judge(trial) and not self.history.halted:
+                    return True
+            case TrialEnded():
+                self.run.record(report.model_copy(update={"time": time.time()}))
+            case RunHalted():
+                self.halt(report.reason)
+            case Fault():
+                self._recover(trial, report)
+        self.running.discard(job.trial)
         return False
-
-    def lose(self, job: Job, cause: str) -> None:
-        """The job's worker or node is gone. It starts again from its checkpoint."""
-        self._running.discard(job.trial)
-        self._restarts[job.trial] += 1
-        if self._restarts[job.trial] < _MAX_RESTARTS:
-            self._waiting.append(self.history.trials[job.trial])
-        else:
-            self.run.record(TrialEnded(trial=job.trial, status="failed", reason=cause))
 
     def halt(self, reason: str) -> None:
         if not self.history.halted:
@@ -117,9 +119,12 @@ class Coordinator:
 
     def _start_trial(self) -> None:
         trials = self.history.trials
-        point = self.sampler.propose(trials) if trials else self.space.at({})
-        if point is None:
-            self.trial_limit = len(trials)
+        self._current_stage = max(self._stage(len(trials)), self._earliest_stage)
+        point = self.sampler.propose(trials, self._fixed_params()) if trials else self.space.at({})
+        if point is None:  # this stage's configs are used up
+            self._earliest_stage = self._current_stage + 1
+            if self._earliest_stage >= len(self.settings.stages):
+                self.trial_limit = len(trials)
             return
         try:
             config = point.config()
@@ -131,6 +136,38 @@ class Coordinator:
         self._record_start(point, config.training_tree())
         self._waiting.append(trials[-1])
 
+    def _recover(self, trial: Trial, fault: Fault) -> None:
+        self._restarts[trial.number] += 1
+        if fault.retry and self._restarts[trial.number] < _MAX_RESTARTS:
+            self._waiting.append(trial)
+        elif self.trial_limit == 1 and trial.epochs:
+            self.halt(fault.cause)  # failing would delete the only model there is
+        else:
+            self.run.record(TrialEnded(trial=trial.number, status="failed", reason=fault.cause))
+
+    def _stage(self, trial: int) -> int:
+        return min(trial, self.space.trials - 1) * len(self.settings.stages) // self.space.trials
+
+    def _fixed_params(self) -> Params:
+        """In a search by stages, the keys of the other stages keep the values of the best trial so far."""
+        stages, best = self.settings.stages, self.history.ranking()[:1]
+        others = [stage for index, stage in enumerate(stages) if index != self._current_stage]
+        return {
+            dimension.name: (best[0].start.params if best else {}).get(dimension.name, dimension.default)
+            for dimension in self.space.dimensions
+            if any(map(dimension.is_under, others))
+        }
+
+    def _with_relabelling(self, epoch: EpochDone) -> EpochDone:
+        """With injected noise, how many new labels are right. It is shown, and never used to choose."""
+        if epoch.relabelled is None or not self.space.default.data.noise.rate:
+            return epoch
+        truth, changed = self.inputs.samples.true_train_labels, len(epoch.relabelled)
+        right = sum(int(truth[image] == label) for image, label in epoch.relabelled.items())
+        scores = {"changed": changed, "right": right} | ({"precision": right / changed} if changed else {})
+        metrics = epoch.metrics | {f"relabelling/{name}": float(score) for name, score in scores.items()}
+        return epoch.model_copy(update={"metrics": metrics})
+
     def _record_start(self, point: Point, config: dict[str, object]) -> None:
         number = len(self.history.trials)
         self.run.record(TrialStarted(trial=number, params=point.params, searched=point.searched, config=config))
@@ -139,6 +176,8 @@ class Coordinator:
         """Ends the trial if it is time, and returns whether it goes on."""
         if len(trial.epochs) == trial.planned_epochs:
             self.run.record(TrialEnded(trial=trial.number, status="complete"))
+        elif pruning.out_of_patience(trial):
+            self.run.record(TrialEnded(trial=trial.number, status="complete", reason="stopped improving"))
         elif pruning.should_prune(trial, self.history.trials, self.settings):
             self.run.record(TrialEnded(trial=trial.number, status="pruned", reason="behind its rivals"))
         return not trial.end

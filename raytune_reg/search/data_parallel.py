@@ -20,7 +20,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
 from raytune_reg.search.job import Reports
-from raytune_reg.search.trial_actor import Assignment
+from raytune_reg.search.trial_actor import Assignment, last_line
 from raytune_reg.training.ranks import Ranks
 
 _POLL_SECONDS = 0.2
@@ -69,6 +69,8 @@ def run_on_workers(assignment: Assignment) -> Reports:
                 yield report
                 verdicts.put(True)
             run.result()
+        except train.TrainingFailedError as error:  # one worker's fault and its peers' lost connection look alike
+            raise ray.exceptions.RayError(last_line(error)) from error
         finally:
             verdicts.put(False)
 

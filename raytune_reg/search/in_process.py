@@ -3,7 +3,7 @@
 import torch
 
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.job import failure, run_job
+from raytune_reg.search.job import Fault, run_job
 from raytune_reg.search.signals import stop_requests
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.ranks import Ranks
@@ -19,6 +19,6 @@ def run_in_process(coordinator: Coordinator) -> None:
                 try:
                     report = next(reports)
                 except Exception as error:
-                    report = failure(job, error)
+                    report = Fault.of(error)
                 if not coordinator.record(job, report):
                     break

@@ -14,12 +14,23 @@ from raytune_reg.training.trainer import Diverged, Images, Trainer
 
 OUT_OF_TIME = "time budget"
 INTERRUPTED = "interrupted"
-STORAGE_FAULT = "cannot save a checkpoint"
 
 # Scoring an image costs a third of training on it, or less.
 _SCORING_COST = 0.4
 
-Report = EpochDone | TrialEnded | RunHalted
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    retry: bool = False
+    """A worker or node was lost, which a restart may mend."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        return cls(f"{type(error).__name__}: {first_line(error)}")
+
+
+Report = EpochDone | TrialEnded | RunHalted | Fault
 Reports = Generator[Report, None, None]
 
 
@@ -45,55 +56,62 @@ def run_job(
 ) -> Reports:
     """Reports each epoch, and trains the next only when asked for it."""
     trainer = Trainer(job.config, start, images, ranks)
-    if resumed := job.resume_from:
-        trainer.restore(*(checkpoints.load(files, resumed.checkpoint, part) for part in checkpoints.PARTS))
-    last = job.config.train.epochs
-    for epoch in range(resumed.epoch + 1 if resumed else 1, last + 1):
-        began = time.monotonic()
-        halt = _train_until_halted(trainer, epoch, job, interrupted)
-        if halt and (epoch > 1 or halt == INTERRUPTED):
-            yield RunHalted(reason=halt)
-            return
-        try:
-            metrics = trainer.measure()
-        except Diverged as error:
-            yield TrialEnded(trial=job.trial, status="failed", reason=f"diverged in epoch {epoch}: {error}")
-            return
-        checkpoint = f"trial{job.trial}-epoch{epoch}{'-partial' * bool(halt)}"
-        try:
-            if ranks.rank == 0:
+    try:
+        if resumed := job.resume_from:
+            trainer.restore(*(checkpoints.load(files, resumed.checkpoint, part) for part in checkpoints.PARTS))
+        yield from _run_epochs(job, trainer, files, interrupted)
+    except Diverged as error:
+        yield TrialEnded(trial=job.trial, status="failed", reason=str(error))
+    except OSError as error:  # no fault of the trial's: it can go on once the storage works
+        yield RunHalted(reason=f"cannot use the checkpoints: {first_line(error)}")
+
+
+def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupted: Callable[[], bool]) -> Reports:
+    clock, last = _Clock(job, trainer), job.config.train.epochs
+    for epoch in range(job.resume_from.epoch + 1 if job.resume_from else 1, last + 1):
+        began, halt, partial = time.monotonic(), None, False
+        for steps_left in trainer.train_epoch(epoch):
+            if halt := INTERRUPTED if interrupted() else OUT_OF_TIME if clock.runs_out() else None:
+                partial = steps_left > 0
+                break
+        if not partial or (epoch == 1 and halt == OUT_OF_TIME):
+            metrics = trainer.end_epoch()
+            checkpoint = f"trial{job.trial}-epoch{epoch}{'-partial' * partial}"
+            if trainer.ranks.rank == 0:
                 checkpoints.save(files, checkpoint, "weights", trainer.weights())
-                if epoch < last and not halt:
+                if epoch < last and not partial:
                     checkpoints.save(files, checkpoint, "progress", trainer.progress())
-        except OSError as error:  # no fault of the trial's: it can go on when there is room
-            yield RunHalted(reason=f"{STORAGE_FAULT}: {first_line(error)}")
-            return
-        seconds = time.monotonic() - began
-        yield EpochDone(
-            trial=job.trial, epoch=epoch, metrics=metrics, seconds=seconds, checkpoint=checkpoint, partial=bool(halt)
-        )
+            yield EpochDone(
+                trial=job.trial,
+                epoch=epoch,
+                metrics=metrics,
+                seconds=time.monotonic() - began,
+                checkpoint=checkpoint,
+                partial=partial,
+                relabelled=trainer.objective.relabelled(),
+            )
         if halt:
             yield RunHalted(reason=halt)
             return
 
 
-def failure(job: Job, error: BaseException) -> TrialEnded:
-    return TrialEnded(trial=job.trial, status="failed", reason=f"{type(error).__name__}: {first_line(error)}")
+class _Clock:
+    """Says after each step whether training must stop, to leave time for scoring before the deadline."""
 
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        self.deadline = job.deadline
+        self.ranks = trainer.ranks
+        # Workers must agree on when to stop, and on GPUs that costs a sync.
+        self.stride = 16 if self.ranks.device.type == "cuda" else 1
+        self.scoring_steps = _SCORING_COST * job.images_to_score / trainer.batch_size
+        self.steps, self.step_seconds, self.checked = 0, float("inf"), time.monotonic()
 
-def _train_until_halted(trainer: Trainer, epoch: int, job: Job, interrupted: Callable[[], bool]) -> str | None:
-    # Workers must agree on when to stop, and on GPUs that costs a sync.
-    stride = 16 if trainer.ranks.device.type == "cuda" else 1
-    scoring_steps = _SCORING_COST * job.images_to_score / trainer.batch_size
-    checked, step_seconds = time.monotonic(), float("inf")
-    for step, steps_left in enumerate(trainer.train_epoch(epoch), 1):
-        if interrupted():
-            return INTERRUPTED
-        if job.deadline and step % stride == 0 and steps_left:
-            # The quickest stretch, since the first steps of a process are far slower than the rest.
-            step_seconds = min(step_seconds, (time.monotonic() - checked) / stride)
-            checked = time.monotonic()
-            seconds_needed = step_seconds * (stride + scoring_steps * (step > 2 * stride))
-            if trainer.ranks.any(time.time() + seconds_needed > job.deadline):
-                return OUT_OF_TIME
-    return None
+    def runs_out(self) -> bool:
+        self.steps += 1
+        if not self.deadline or self.steps % self.stride:
+            return False
+        # The quickest stretch, since the first steps of a process are far slower than the rest.
+        self.step_seconds = min(self.step_seconds, (time.monotonic() - self.checked) / self.stride)
+        self.checked = time.monotonic()
+        steps_needed = self.stride + self.scoring_steps * (self.steps > 2 * self.stride)
+        return self.ranks.any(time.time() + steps_needed * self.step_seconds > self.deadline)

@@ -1,10 +1,13 @@
 """Runs trials with Ray Tune. Tune places and reuses the actors; the coordinator makes the decisions."""
 
+import sys
 import tempfile
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -13,28 +16,38 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from raytune_reg.errors import first_line
+from raytune_reg import methods
+from raytune_reg.methods.base import Method
 from raytune_reg.results.checkpoints import Files
 from raytune_reg.search import cluster, relay, resources
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Job
+from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Fault, Job, Report
 from raytune_reg.search.resources import Plan
 from raytune_reg.search.signals import stop_requests
 from raytune_reg.search.trial_actor import Assignment, TrialActor
 
 
-def run_on_ray(coordinator: Coordinator, address: str | None, announce: Callable[[str], None]) -> None:
-    config, trials = coordinator.space.default, coordinator.jobs_left
+def run_on_ray(
+    coordinators: list[Coordinator],
+    address: str | None,
+    announce: Callable[[str], None],
+    on_finished: Callable[[Coordinator], None] = lambda _: None,
+) -> None:
+    """Runs the searches side by side, with the resources that the first one asks for."""
+    config, trials = coordinators[0].space.default, sum(coordinator.jobs_left for coordinator in coordinators)
     machine = resources.local_machine(config.search)
+    # Where Ray is ours to start, a request that the machine cannot meet is refused first.
+    local_plan = resources.plan_locally(config, trials) if cluster.would_be_private(address) else None
     with (
-        stop_requests() as stop,
         cluster.ray_session(address, int(machine["CPU"]), int(machine["GPU"])) as session,
-        relay.reachable(coordinator.run.store) as files,
+        stop_requests() as stop,
+        ExitStack() as stack,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        plan = (resources.plan_locally if session.private else resources.plan_on_cluster)(config, trials)
+        plan = local_plan or resources.plan_on_cluster(config, trials)
         announce(str(plan))
-        dispatch = _Dispatch(coordinator, plan, files, session, stop)
+        files = {each: stack.enter_context(relay.reachable(each.run.store)) for each in coordinators}
+        dispatch = _Dispatch(files, plan, session, stop, on_finished)
         # A data-parallel trial's actor only relays. It stays on the head, and leaves the cores to its workers.
         needs = plan.bundle if plan.workers == 1 else {"node:__internal_head__": 0.001}
         with suppress(_Abandon), warnings.catch_warnings(action="ignore"):
@@ -63,48 +76,64 @@ class _Abandon(BaseException):
 
 
 class _Dispatch:
-    """The coordinator in Tune's terms."""
+    """The coordinators in Tune's terms."""
 
     def __init__(
-        self, coordinator: Coordinator, plan: Plan, files: Files, session: cluster.Session, stop: threading.Event
+        self,
+        files: dict[Coordinator, Files],
+        plan: Plan,
+        session: cluster.Session,
+        stop: threading.Event,
+        on_finished: Callable[[Coordinator], None],
     ) -> None:
-        self.coordinator = coordinator
-        self.plan = plan
+        self.open = list(files)
         self.files = files
+        self.plan = plan
         self.session = session
         self.stop = stop
-        self._jobs: dict[str, Job] = {}
+        self.on_finished = on_finished
+        self.storage_error: OSError | None = None
+        self._jobs: dict[str, tuple[Coordinator, Job]] = {}
         self._shared: dict[int, ray.ObjectRef[Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its parts for snapshots, which nothing reads
 
     def assign(self, trial_id: str) -> Assignment | None:
-        if not (job := self.coordinator.next_job()):
-            return None
-        self._jobs[trial_id] = job
-        inputs = self.coordinator.inputs
-        model, images = self._share(inputs.model(job.config)), self._share(inputs.images(job.config))
-        return Assignment(job, self.plan, model, images, self.files, self.session.private)
+        # The least busy search goes first: TPE does best when it has seen the earlier trials end.
+        for coordinator in sorted(self.open, key=lambda each: len(each.running)):
+            if job := coordinator.next_job():
+                self._jobs[trial_id] = coordinator, job
+                inputs, files = coordinator.inputs, self.files[coordinator]
+                model, images = self._share(inputs.model(job.config)), self._share(inputs.images(job.config))
+                return Assignment(job, self.plan, model, images, files, self.session.private, _user_methods(job))
+        return None
 
-    def report(self, trial_id: str, report: Any) -> bool:
-        if isinstance(report, str):
-            self.lose(trial_id, report)
-        elif not self.coordinator.record(self._jobs[trial_id], report):
-            del self._jobs[trial_id]
-        return trial_id in self._jobs
-
-    def lose(self, trial_id: str, cause: str) -> None:
-        if job := self._jobs.pop(trial_id, None):
-            self.coordinator.lose(job, cause)
+    def report(self, trial_id: str, report: Report) -> bool:
+        """Returns whether the trial goes on."""
+        if trial_id not in self._jobs:
+            return False
+        coordinator, job = self._jobs[trial_id]
+        try:
+            if coordinator.record(job, report):
+                return True
+        except OSError as error:  # Tune would bury it in a traceback
+            self.storage_error = error
+        del self._jobs[trial_id]
+        return False
 
     def should_stop(self) -> bool:
-        coordinator = self.coordinator
-        coordinator.run.refresh_table()
-        if not coordinator.finished and (self.stop.is_set() or coordinator.overdue):
-            coordinator.halt(INTERRUPTED if self.stop.is_set() else OUT_OF_TIME)
-        elif not coordinator.finished:
+        if self.storage_error:
+            raise self.storage_error
+        for coordinator in list(self.open):
+            coordinator.run.refresh_table()
+            if coordinator.finished:
+                self.open.remove(coordinator)
+                self.on_finished(coordinator)
+        if not self.stop.is_set() and not all(coordinator.overdue for coordinator in self.open):
             return False
+        for coordinator in self.open:
+            coordinator.halt(INTERRUPTED if self.stop.is_set() else OUT_OF_TIME)
         if self.session.ours:
             raise _Abandon
         return True
@@ -113,6 +142,14 @@ class _Dispatch:
         if id(value) not in self._shared:
             self._shared[id(value)] = ray.put(value)
         return self._shared[id(value)]
+
+
+def _user_methods(job: Job) -> dict[str, type[Method]]:
+    """Their code travels with the job, since workers may not have the user's file."""
+    found = {name: methods.registered[name] for name in job.config.methods if name in methods.registered}
+    for method in found.values():
+        ray.cloudpickle.register_pickle_by_value(sys.modules[method.__module__])
+    return found
 
 
 class _Suggester(Searcher):
@@ -124,7 +161,7 @@ class _Suggester(Searcher):
         if assignment := self.dispatch.assign(trial_id):
             return {"assignment": assignment}
         # Not finished while a trial runs: it may be lost, and need a new start.
-        return Searcher.FINISHED if self.dispatch.coordinator.finished else None
+        return Searcher.FINISHED if all(each.finished for each in self.dispatch.open) else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -147,8 +184,10 @@ class _Undertaker(tune.Callback):
         self.dispatch = dispatch
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        error = trial.get_pickled_error()
-        self.dispatch.lose(trial.trial_id, f"its worker was lost: {first_line(error) if error else 'no cause'}")
+        # Tune's note has a heading, and then Ray's account of the death.
+        note = Path(trial.error_file).read_text().rpartition("Failure #")[2].partition("\n")[2]
+        cause = textwrap.shorten(note[max(0, note.rfind("Error: ")) :].removeprefix("Error: "), 600)
+        self.dispatch.report(trial.trial_id, Fault(f"its worker was lost: {cause}", retry=True))
 
 
 class _Stopper(tune.Stopper):

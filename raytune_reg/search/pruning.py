@@ -32,6 +32,11 @@ def should_prune(trial: Trial, trials: list[Trial], settings: SearchSettings) ->
     return bool(_score(trial, epoch) < np.quantile(list(scores.values()), 1 - 1 / settings.reduction))
 
 
+def out_of_patience(trial: Trial) -> bool:
+    patience, epoch = trial.start.config["train"].get("patience"), len(trial.epochs)
+    return bool(patience and epoch > patience and _score(trial, epoch) == _score(trial, epoch - patience))
+
+
 def expected_epochs(settings: SearchSettings, epochs: int, done: int) -> float:
     """How many more epochs a trial is likely to run."""
     expected, survival = 0.0, 1.0

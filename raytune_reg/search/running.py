@@ -16,7 +16,7 @@ from raytune_reg.results.export import Result
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.in_process import run_in_process
 from raytune_reg.search.inputs import Inputs
-from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, STORAGE_FAULT
+from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
 from raytune_reg.training import inference
 from raytune_reg.training.hardware import pick_device
 
@@ -34,35 +34,37 @@ class Display(Protocol):
 def run_space(
     space: Space, out: str | Path | None, address: str | None, resume: bool, started: float, display: Display
 ) -> Result:
-    settings = space.default.search
-    several_trials = bool(space.dimensions) and settings.trials > 1
-    needs_ray = several_trials or settings.workers_per_trial > 1 or bool(address)
+    needs_ray = space.trials > 1 or space.default.search.workers_per_trial > 1 or bool(address)
     run_folder.check_out(out, resume)
-    inputs = Inputs(space)
-    if several_trials and not inputs.samples.count("val"):
-        raise UserError("data.val_fraction: a search needs a val split to compare trials on. Raise it, or use train.")
     if not needs_ray:
         pick_device(space.default.train.device)
+    inputs = Inputs(space.default)
+    inputs.prepare(space)
     display.describe(space, inputs.samples)
-
-    deadline = settings.time_budget and started + settings.time_budget - _CLOSING_SECONDS
-    with run_folder.open_run(out, space, inputs.samples.table, resume=resume, started=started) as run:
-        coordinator = Coordinator(space, inputs, run, deadline)
+    with run_folder.claim_out(out, resume) as store:
+        run = run_folder.open_run(store, space, inputs.samples.table, started)
+        coordinator = Coordinator(space, inputs, run, deadline(space, started))
         with display.watch(coordinator):
             if needs_ray and not coordinator.finished:
                 from raytune_reg.search.on_ray import run_on_ray
 
-                run_on_ray(coordinator, address, display.note)
+                run_on_ray([coordinator], address, display.note)
             else:
                 run_in_process(coordinator)
-        run.sweep_checkpoints()
-        run.refresh_table(now=True)
-        return _export_winner(coordinator)
+        return export_winner(coordinator)
 
 
-def _export_winner(coordinator: Coordinator) -> Result:
+def deadline(space: Space, started: float) -> float | None:
+    """When training must be over, for the whole command to end within its time budget."""
+    budget = space.default.search.time_budget
+    return budget and started + budget - _CLOSING_SECONDS
+
+
+def export_winner(coordinator: Coordinator) -> Result:
     run, inputs, halted = coordinator.run, coordinator.inputs, coordinator.history.halted
-    if halted and halted.startswith(STORAGE_FAULT):
+    run.sweep_checkpoints()
+    run.refresh_table(now=True)
+    if halted not in (None, OUT_OF_TIME, INTERRUPTED):
         raise SearchFailed(f"{run.store.address}: {halted}\nWhat was saved is intact; go on with --resume.")
     if not (ranking := run.history.ranking()):
         raise _why_no_model(coordinator)
@@ -73,9 +75,12 @@ def _export_winner(coordinator: Coordinator) -> Result:
     test_accuracy = None
     if inputs.samples.count("test"):
         model.to(pick_device("cpu" if config.train.device == "cpu" else "auto"))
-        logits = inference.compute_logits(model, inputs.test_pixels(config))
+        logits = torch.cat([inference.compute_outputs(model, pixels).logits for pixels in inputs.test_pixels(config)])
         test_accuracy = inference.accuracy(logits, torch.tensor(inputs.samples.labels("test")))
-    return export.write_summary(run, winner, test_accuracy)
+    # A resume may have found the data in another place, or used another device.
+    now, best_config = coordinator.space.default, config.training_tree()
+    best_config["data"]["path"], best_config["train"]["device"] = now.data.path, now.train.device
+    return export.write_summary(run, winner, best_config, test_accuracy)
 
 
 def _why_no_model(coordinator: Coordinator) -> BaseException:

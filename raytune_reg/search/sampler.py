@@ -7,7 +7,7 @@ import warnings
 import optuna
 from optuna.trial import TrialState
 
-from raytune_reg.config.distributions import Choice, Range
+from raytune_reg.config.distributions import Choice, Params, Range
 from raytune_reg.config.space import Point, Space
 from raytune_reg.results.history import Trial
 
@@ -33,17 +33,18 @@ class Sampler:
         self._told: set[int] = set()
         self._seen: set[str] = set()
 
-    def propose(self, trials: list[Trial]) -> Point | None:
-        """The point for the next trial, which is none that came before. None when the space is used up."""
+    def propose(self, trials: list[Trial], fixed: Params) -> Point | None:
+        """A point with these params that no trial has had. None when there is none left."""
         self._catch_up(trials)
         for _ in range(_TPE_ATTEMPTS):
+            self.study.enqueue_trial(fixed)
             asked, point = self._ask()
             if _identity(point) not in self._seen:
                 return self._accept(asked, point)
             self.study.tell(asked, state=TrialState.FAIL)  # which TPE ignores
         # In a small discrete space TPE keeps returning to its favourites.
         for _ in range(_RANDOM_ATTEMPTS):
-            point = self.space.draw(lambda dimension: dimension.at(self._random.random()))
+            point = self.space.draw(lambda dimension: fixed.get(dimension.name, dimension.at(self._random.random())))
             if _identity(point) not in self._seen:
                 self.study.enqueue_trial(point.params)
                 return self._accept(*self._ask())

@@ -1,5 +1,6 @@
 """The Tune actor that runs one trial after another, an epoch for each step."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,11 @@ import ray
 import torch
 from ray import tune
 
+from raytune_reg import methods
+from raytune_reg.methods.base import Method
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results.checkpoints import Files
-from raytune_reg.search.job import Job, Reports, failure, run_job
+from raytune_reg.search.job import Fault, Job, Reports, run_job
 from raytune_reg.search.resources import Plan
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Images
@@ -25,6 +28,7 @@ class Assignment:
     images: "ray.ObjectRef[Images]"
     files: Files
     private: bool
+    user_methods: dict[str, type[Method]]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Assignment":
         return self  # Tune copies a config several times, and this is frozen
@@ -34,7 +38,19 @@ class Assignment:
 
     def run(self, ranks: Ranks) -> Reports:
         torch.set_num_threads(self.plan.cpus)
-        yield from run_job(self.job, ray.get(self.model), ray.get(self.images), ranks, self.files)
+        methods.registered.update(self.user_methods)
+        yield from run_job(self.job, _fetch(self.model), _fetch(self.images), ranks, self.files)
+
+
+@functools.lru_cache(maxsize=4)
+def _fetch(reference: "ray.ObjectRef[Any]") -> Any:
+    """A reused actor keeps its inputs, and with them what methods have noted about them."""
+    return ray.get(reference)
+
+
+def last_line(error: BaseException) -> str:
+    """Ray's errors end with their cause."""
+    return str(error).strip().rpartition("\n")[2].strip() or type(error).__name__
 
 
 class TrialActor(tune.Trainable):
@@ -51,10 +67,10 @@ class TrialActor(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             return {"report": next(self.reports)}
+        except ray.exceptions.RayError as error:
+            return {"report": Fault(last_line(error), retry=True)}
         except Exception as error:
-            if isinstance(error, ray.exceptions.RayError):  # a lost worker, which a restart may mend
-                return {"report": f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"}
-            return {"report": failure(self.assignment.job, error)}
+            return {"report": Fault.of(error)}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

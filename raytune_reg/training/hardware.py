@@ -15,6 +15,11 @@ def pick_device(wanted: str = "auto") -> str:
     return wanted
 
 
+def make_repeatable() -> None:
+    """Exact resume, and telling that two trials have trained alike, need the same bits from the same inputs."""
+    torch.backends.cudnn.deterministic = True
+
+
 def uses_bf16(precision: str, device: torch.device) -> bool:
     """Unless it is asked for, only where it is native: emulated bf16 is slower than fp32."""
     if precision != "auto":

@@ -1,40 +1,39 @@
 """A model and its methods as one module, whose forward pass gives the terms of the loss."""
 
 from contextlib import nullcontext
-from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raytune_reg import methods
 from raytune_reg.config.schema import Config
-from raytune_reg.methods.base import Batch, Method, Setup, Supervision
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.methods.base import LOSS, Batch, Method, Setup, cross_entropy, one_hot
 from raytune_reg.training.ranks import Ranks
 
 
 class Objective(nn.Module):
-    def __init__(self, model: Classifier, labels: Tensor, config: Config, ranks: Ranks, bf16: bool) -> None:
+    def __init__(self, config: Config, setup: Setup, ranks: Ranks, bf16: bool) -> None:
         super().__init__()
-        self.model = model
-        self.labels = labels
+        self.model = setup.model
+        self.labels = labels = setup.labels
         self.ranks = ranks
         self.bf16 = bf16
-        setup = Setup(model, labels, config.train.seed)
         self.methods: dict[str, Method] = {
             name: methods.find(name)(settings, setup) for name, settings in config.methods.items()
         }
-        self.method_state = nn.ModuleDict(self.methods).to(ranks.device, model.mean.dtype)
-        self.criterion = partial(F.cross_entropy, reduction="none")
+        self.method_state = nn.ModuleDict(self.methods).to(ranks.device, self.model.mean.dtype)
+        self.criterion = next((m.criterion for m in self.methods.values() if LOSS in m.decisions()), cross_entropy)
+        self.weights = self.model.mean.new_ones(len(labels))
+        if config.train.balance_classes:
+            self.weights /= labels.bincount()[labels]
+            self.weights /= self.weights.mean()
 
     def forward(self, images: Tensor, ids: Tensor) -> dict[str, Tensor]:
         """Takes this worker's images and the whole batch's ids. Each term is a mean over this worker's rows."""
         with torch.autocast(images.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             logits, features = self.model(images)
-        rows = self.ranks.share(len(ids))
-        targets, weights = self._supervise(ids, self.ranks.gather(logits.detach(), len(ids)))
-        batch = Batch(ids[rows], logits, features, Supervision(targets[rows], weights[rows]), self.criterion)
+        whole, rows = self._revise(ids, logits, features), self.ranks.share(len(ids))
+        batch = Batch(ids[rows], logits, features, whole.targets[rows], whole.weights[rows], self.criterion)
         terms = {"labels": batch.loss(logits)}
         for name, method in self.methods.items():
             terms |= {f"{name}_{term}": value for term, value in method.penalty(batch).items()}
@@ -46,17 +45,29 @@ class Objective(nn.Module):
             method.project()
 
     @torch.no_grad()
-    def metrics(self) -> dict[str, float]:
-        return {
+    def end_epoch(self) -> dict[str, float]:
+        """Returns the methods' scalars."""
+        metrics = {
             f"{name}/{metric}": value.item()
             for name, method in self.methods.items()
             for metric, value in method.metrics().items()
         }
+        for method in self.methods.values():
+            method.end_epoch()
+        return metrics
+
+    def relabelled(self) -> dict[int, int] | None:
+        """The new label of each image that has one, by id. None if no method relabels."""
+        for method in self.methods.values():
+            if (labels := method.current_labels()) is not None:
+                changed = (labels != self.labels).nonzero()[:, 0]
+                return dict(zip(changed.tolist(), labels[changed].tolist(), strict=True))
+        return None
 
     @torch.no_grad()
-    def _supervise(self, ids: Tensor, logits: Tensor) -> Supervision:
-        targets = torch.zeros_like(logits).scatter_(1, self.labels[ids][:, None], 1.0)
-        supervision = Supervision(targets, logits.new_ones(len(ids)))
+    def _revise(self, ids: Tensor, logits: Tensor, features: Tensor) -> Batch:
+        logits, features = (self.ranks.gather(part.detach(), len(ids)) for part in (logits, features))
+        batch = Batch(ids, logits, features, one_hot(self.labels[ids], logits), self.weights[ids], self.criterion)
         for method in self.methods.values():
-            supervision = method.revise(ids, logits, supervision)
-        return supervision
+            batch = method.revise(batch)
+        return batch

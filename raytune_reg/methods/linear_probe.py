@@ -1,0 +1,21 @@
+"""Linear probing: train the new head alone.
+
+Formula: every other parameter is frozen, and BatchNorm keeps its pretrained statistics.
+Paper: a baseline of SEFAR's.
+Ranges: none of its own. It wants a `train.lr` of 1e-4 to 1e-2.
+Departures: none.
+"""
+
+from raytune_reg.methods.base import TRAINED_LAYERS, Method, Setup
+from raytune_reg.models.stages import HEAD, train_only
+
+
+class LinearProbe(Method):
+    decides = (TRAINED_LAYERS,)
+
+    def __init__(self, settings: Method.Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        train_only(setup.model, {HEAD})
+
+
+METHOD = LinearProbe

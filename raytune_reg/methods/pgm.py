@@ -1,0 +1,22 @@
+"""Projected gradient with one radius for every layer: the constraint that RegSL makes layer-wise.
+
+Formula: that of `constraint`, with γ = 1.
+Paper: Gouk, Hospedales and Pontil, "Distance-Based Regularisation of Deep Networks for Fine-Tuning", 2021.
+Ranges: `radius` 0.05 to 10. MARS distances are a few times larger than Frobenius ones.
+Departures: those of `constraint`.
+"""
+
+from raytune_reg.methods.base import Setup
+from raytune_reg.methods.constraint import BallSettings, Constraint
+from raytune_reg.settings import Positive
+
+
+class Pgm(Constraint):
+    class Settings(BallSettings):
+        radius: Positive = 0.3
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(Constraint.Settings(**settings.model_dump(), growth=1), setup)
+
+
+METHOD = Pgm

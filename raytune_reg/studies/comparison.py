@@ -1,0 +1,107 @@
+"""Runs every cell of an experiment on one Ray cluster, each in a run folder of its own."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.results import run_folder, tables
+from raytune_reg.search import running
+from raytune_reg.search.coordinator import Coordinator
+from raytune_reg.search.inputs import TEST_BYTES, Inputs
+from raytune_reg.search.on_ray import run_on_ray
+from raytune_reg.studies import reporting, statistics
+from raytune_reg.studies.experiment import Cell
+
+_CELLS = "cells"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` returns."""
+
+    folder: str
+    cells: pd.DataFrame
+    """A row for each space, noise setting and seed."""
+    table: pd.DataFrame
+    """A row for each space and noise setting."""
+    halted: str | None
+
+    def __str__(self) -> str:
+        return reporting.markdown(self.table)
+
+
+def run_comparison(
+    cells: list[Cell],
+    out: str | Path | None,
+    address: str | None,
+    resume: bool,
+    started: float,
+    note: Callable[[str], None],
+) -> Comparison:
+    run_folder.check_out(out, resume, _CELLS)
+    inputs: dict[tuple[str, int], Inputs] = {}
+    spaces = len({cell.name for cell in cells})
+    for cell in cells:  # the spaces of one noise setting and seed share their splits, labels and pixels
+        if (key := (cell.noise, cell.seed)) not in inputs:
+            inputs[key] = Inputs(cell.space.default, TEST_BYTES * spaces // len(cells))
+        inputs[key].prepare(cell.space)
+
+    # Exports run beside the search, or every worker would wait for each cell's test score.
+    with run_folder.claim_out(out, resume, _CELLS) as store, ThreadPoolExecutor(1) as exporter:
+        note(f"Comparing in {store.address}: {len(cells)} runs")
+        searches: dict[Coordinator, Cell] = {}
+        for cell in cells:
+            shared = inputs[cell.noise, cell.seed]
+            run = run_folder.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, shared.samples.table, started)
+            searches[Coordinator(cell.space, shared, run, running.deadline(cell.space, started))] = cell
+        rows: dict[Coordinator, Future[dict[str, object]]] = {}
+
+        def conclude(search: Coordinator, *, exported: bool = False) -> None:
+            if not search.history.halted:  # a search that was cut short would not be a fair entry
+                progress = f"{len(rows) + 1}/{len(cells)}"
+                rows[search] = exporter.submit(_score, search, searches[search], exported, progress, note)
+
+        for search in (search for search in searches if search.finished):
+            conclude(search, exported=_is_exported(search))
+        if unfinished := [search for search in searches if not search.finished]:
+            run_on_ray(unfinished, address, note, conclude)
+        halted = next((search.history.halted for search in searches if search.history.halted), None)
+        if not rows:
+            raise UserError(f"{store.address}: stopped ({halted}) before any run had ended. Go on with --resume.")
+        scores = pd.DataFrame([rows[search].result() for search in searches if search in rows])
+        if scores["test_accuracy"].isna().all():
+            raise SearchFailed(scores["error"].iloc[0])
+        table = statistics.summarize(scores, [cell.name for cell in cells], [cell.noise for cell in cells])
+        store.write("cells.csv", tables.to_csv(scores))
+        reporting.save(store, table)
+        return Comparison(store.address, scores, table, halted)
+
+
+def _is_exported(search: Coordinator) -> bool:
+    store = search.run.store
+    if not store.exists("summary.json"):
+        return False
+    summary, history = json.loads(store.read("summary.json")), search.history
+    return (summary["trials"], summary["epochs_trained"]) == (len(history.trials), history.epochs_trained)
+
+
+def _score(
+    search: Coordinator, cell: Cell, exported: bool, progress: str, note: Callable[[str], None]
+) -> dict[str, object]:
+    row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
+    label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
+    try:
+        summary = (
+            json.loads(search.run.store.read("summary.json")) if exported else running.export_winner(search).summary
+        )
+    except SearchFailed as error:
+        note(f"{label}: {error}")
+        return row | {"test_accuracy": None, "trial_seconds": None, "error": str(error)}
+    note(f"{label}: test accuracy {summary['test_accuracy']:.1%}")
+    columns = "test_accuracy", "val_accuracy", "trials", "epochs_trained", "trial_seconds"
+    return row | {name: summary[name] for name in columns} | {"error": None}
