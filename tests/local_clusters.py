@@ -53,7 +53,6 @@ class LocalCluster(ExitStack):
             "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
         }

@@ -73,7 +73,8 @@ def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
     names = set(store.names()) - {locking.LOCK}
     if names and mark not in names:
         raise UserError(f"{out}: is not empty. Give --out a new folder.")
-    if names and not resume:
+    # A command that never got to a trial, say for a wrong address, leaves nothing to protect.
+    if names and not resume and (mark != journal.FOLDER or journal.Journal(store).history.trials):
         raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
 
 
