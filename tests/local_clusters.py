@@ -79,6 +79,13 @@ class LocalCluster(ExitStack):
                 **dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "launch_multiple"], True),
                 "disable_launch_config_check": True,
             },
+            "auth": {},
+            "docker": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            "initialization_commands": [],
+            **{f"{node}setup_commands": [] for node in ("", "head_", "worker_")},
+            **{f"{node}_start_ray_commands": [] for node in ("head", "worker")},
             "head_node_type": "ray.head.default",
             "available_node_types": {
                 "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
@@ -102,7 +109,7 @@ class LocalCluster(ExitStack):
 
     def python(self, program):
         """Runs a program as a driver, and returns the last line that it prints."""
-        program = f"import ray; ray.init('{self.address}', logging_level='ERROR')\n{program}"
+        program = f"import ray; ray.init('{self.address}', logging_level='ERROR', log_to_driver=False)\n{program}"
         output = subprocess.check_output([sys.executable, "-c", program], env=self.env, text=True, timeout=240)
         return output.splitlines()[-1]
 

@@ -75,8 +75,8 @@ def test_a_killed_node_loses_nothing_and_a_late_one_needs_no_shared_disk(data, f
 
 
 def test_pruned_trials_that_span_nodes_free_a_full_cluster(data, tmp_path):
-    tree = small_search(data, trials=3, epochs=4, workers_per_trial=2, concurrency=1, grace_epochs=3)
-    tree["methods"], tree["train"]["epochs"] = {}, 9
+    tree = small_search(data, trials=3, epochs=9, workers_per_trial=2, concurrency=1, grace_epochs=6, reduction=4)
+    tree["methods"] = {}
     tree["train"]["lr"] = {"choice": [3e-3, 1e-9, 2e-9]}
     with LocalCluster() as cluster:
         cluster.start_head()

@@ -22,11 +22,9 @@ import raytune_reg
 @pytest.fixture(scope="module")
 def search(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a search é")
-    tree = small_search(data, trials=12, epochs=10, concurrency=2, grace_epochs=6)
-    tree["train"]["schedule"] = "constant"
-    tree["methods"]["self_labeling"]["threshold"] = 0.9
-    tree["methods"]["sefar"] = {"choice": [None, {"weight": {"loguniform": [0.1, 10]}}]}
-    tree["train"]["lr"] = {"choice": [3e-3, 1e-7, 1e30]}
+    methods = {"constraint": {}, "sefar": {"choice": [None, {"weight": {"choice": [0.1, 1]}}]}}
+    search = {"trials": 12, "concurrency": 2, "grace_epochs": 7, "reduction": 4}
+    tree = tiny(data, methods, search, epochs=10, lr={"choice": [3e-3, 1e-7, 1e30]}, schedule="constant")
     script = Path(__file__).parents[1] / "scripts/tune.py"
     command = [sys.executable, script, "--space", config_file(folder, tree).name, "--out", "run"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
@@ -36,9 +34,9 @@ def search(data, tmp_path_factory):
 
 def test_the_trials_table(search):
     table = pd.read_parquet(search[0] / "trials.parquet")
-    assert table.trial.tolist() == list(range(12))
+    assert table.trial.tolist() == list(range(9))  # all the configs there are
     assert set(table.status) == {"complete", "pruned", "failed"}
-    assert table.loc[0, ["status", "train.lr", "methods.constraint.radius"]].tolist() == ["complete", 3e-3, 1]
+    assert table.loc[0, ["status", "train.lr"]].tolist() == ["complete", 3e-3]
     assert ((table.status == "failed") == (table["train.lr"] == 1e30)).all()
     assert (table["methods.sefar.weight"].isna() == (table["methods.sefar"] == "null")).all()
 
@@ -47,7 +45,7 @@ def test_the_winner_is_exported_at_its_best_epoch(search, data):
     summary = json.loads((search[0] / "summary.json").read_text())
     table = pd.read_parquet(search[0] / "trials.parquet")
     assert summary["val_accuracy"] == table.val_accuracy.max()
-    assert summary["epochs_trained"] == table.epochs.sum() < 12 * 10
+    assert summary["epochs_trained"] == table.epochs.sum() < 6 * 10
     assert raytune_reg.evaluate(search[0], data, split="val").accuracy == summary["val_accuracy"]
     assert raytune_reg.evaluate(search[0], data).accuracy == summary["test_accuracy"]
     assert len(list((search[0] / "checkpoints").iterdir())) == 1

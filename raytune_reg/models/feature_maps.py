@@ -1,6 +1,5 @@
 """Listens to a model's forward pass at the end of each stage."""
 
-
 import torch
 from torch import Tensor
 

@@ -4,6 +4,7 @@ Train does not wait for Tune's verdict, and killing a run can leak its workers. 
 worker posts its report and waits to hear whether to go on, and a pruned run ends by itself.
 """
 
+import os
 import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ import torch.distributed as dist
 from ray import train
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.util.queue import Empty, Queue
 
 from raytune_reg.search.job import Reports
@@ -48,6 +50,7 @@ class _FileRendezvousBackend(Backend):
 
 def run_on_workers(assignment: Assignment) -> Reports:
     plan = assignment.plan
+    _configure_train()
     reports, verdicts = Queue(actor_options={"num_cpus": 0}), Queue(actor_options={"num_cpus": 0})
     backend = "nccl" if plan.device == "cuda" else "gloo"
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
@@ -73,6 +76,14 @@ def run_on_workers(assignment: Assignment) -> Reports:
             raise ray.exceptions.RayError(last_line(error)) from error
         finally:
             verdicts.put(False)
+
+
+def _configure_train() -> None:
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = str(_POLL_SECONDS)
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one process less; every epoch is saved anyway
+    # Train's cleaner would ask the machine's newest Ray about our run, and free the workers if that is another one.
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+    ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
 
 
 def _work(assignment: Assignment, reports: Queue, verdicts: Queue) -> None:
