@@ -19,6 +19,7 @@ FAMILIES = {
     "swin": {"name": "swin_tiny_patch4_window7_224", "args": {"embed_dim": 24, "depths": [1, 1, 1, 1]}},
     "convnext": {"name": "test_convnext"},
     "mobilenet": {"name": "mobilenetv3_small_050"},
+    "ungrouped": {"name": "poolformer_s12"},
     "distilled": {"name": "deit_tiny_distilled_patch16_224", "args": {"depth": 4}},
 }
 ALL_METHODS = {"constraint": {"radius": 0.5}, "self_labeling": {"reweight_epoch": 1}, "sefar": {}}

@@ -66,7 +66,7 @@ def test_hparams_lists_conditional_keys(search):
 
 
 def test_the_time_budget_stops_a_search_with_a_model(data, tmp_path):
-    result = raytune_reg.tune(small_search(data, trials=1000, epochs=50), out=tmp_path, time_budget="40s", quiet=True)
+    result = raytune_reg.tune(small_search(data, trials=1000, epochs=50), out=tmp_path, time_budget="45s", quiet=True)
     assert result.summary["halted"] == "time budget"
     assert "running" not in set(result.trials.status)
     assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy

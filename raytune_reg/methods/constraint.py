@@ -71,7 +71,7 @@ class Constraint(Method):
         farthest: dict[int, Tensor] = {}
         for stage, distance in zip(self.stages, self._distances(), strict=True):
             farthest[stage] = torch.maximum(distance.max(), farthest.get(stage, distance.max()))
-        metrics = {}
+        metrics: dict[str, Tensor] = {}
         for stage, distance in farthest.items():
             name = "head" if stage == HEAD else f"stage{stage + 1}"
             metrics |= {f"{name}_distance": distance, f"{name}_radius": torch.tensor(self.stage_radii[stage])}

@@ -62,9 +62,8 @@ class Sefar(Method):
     def end_epoch(self) -> None:
         for weight, kept, second in zip(self.lent, self.kept, self.head.parameters(), strict=False):
             kept.copy_(weight)
-            if second.ndim > 1 and self.settings.predict_with == "masked_second":
-                second = second * self._masks(self.mask_key.new_zeros(1))
-            weight.copy_(second.view_as(weight))
+            masked = second.ndim > 1 and self.settings.predict_with == "masked_second"
+            weight.copy_((second * self._masks(self.mask_key.new_zeros(1)) if masked else second).view_as(weight))
 
     def _masks(self, ids: Tensor) -> Tensor:
         return randomness.uniform(self.mask_key, ids, self.head.in_features) >= self.settings.sparsity

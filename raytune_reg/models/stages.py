@@ -10,13 +10,17 @@ STAGES = 4
 HEAD = STAGES
 """The stage number of the new head, which follows stages 0 to 3."""
 
+# For the few families, such as PoolFormer, that have no grouping of their own.
+_USUAL_LAYOUT = {"stem": r"^(?:stem|patch_embed|cls_token|pos_embed)", "blocks": r"^\w+\.(\d+)"}
+
 
 def stage_of_parameters(model: Classifier) -> dict[str, int]:
     """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
     in_head = {id(parameter) for layer in model.head for parameter in layer.parameters()}
     head = {name for name, parameter in model.net.named_parameters() if id(parameter) in in_head}
     for coarse in True, False:
-        groups = list(group_parameters(model.net, model.net.group_matcher(coarse=coarse)).values())
+        matcher = model.net.group_matcher(coarse=coarse) if hasattr(model.net, "group_matcher") else _USUAL_LAYOUT
+        groups = list(group_parameters(model.net, matcher).values())
         # timm puts what its patterns do not match, the head included, in a last group.
         blocks = [group for group in groups[1:] if head.isdisjoint(group)]
         if len(blocks) >= STAGES:

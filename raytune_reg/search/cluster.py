@@ -16,7 +16,6 @@ from urllib.parse import urlsplit
 import ray
 from ray._private import ray_constants
 
-import raytune_reg
 from raytune_reg.errors import UserError, first_line
 from raytune_reg.search import watchdog
 
@@ -112,7 +111,7 @@ def _joined_ray(address: str) -> Iterator[None]:
                 head = urlsplit(f"//{address}")
                 socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
             # Each node fetches the package once, so that workers run the driver's version of it.
-            _init(address=address, runtime_env={"py_modules": [str(Path(raytune_reg.__file__).parent)]})
+            _init(address=address, runtime_env={"py_modules": [str(Path(__file__).parents[1])]})
         except (OSError, ValueError, ray.exceptions.RayError) as error:
             raise UserError(f"--address {address}: cannot join this cluster: {first_line(error)}") from None
         yield

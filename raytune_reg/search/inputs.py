@@ -64,15 +64,16 @@ class Inputs:
         return View(model.image_size, model.interpolation)
 
     def _decode(self, view: View) -> None:
-        samples, errors = self.samples, {}
+        samples = self.samples
         train = decoding.decode_for_training(samples.files("train"), view)
         val = decoding.decode_views(samples.files("val"), view)
+        errors = train.errors | val.errors
         keep = samples.count("test") * 3 * view.size**2 <= self.test_bytes
         for chunk in self._test_chunks(view):
             errors |= chunk.errors
             if keep:
                 self._test_pixels.setdefault(view, []).append(chunk.pixels)
-        decoding.refuse_unreadable(train.errors | val.errors | errors)
+        decoding.refuse_unreadable(errors)
         self._images[view] = Images(train, samples.labels("train"), val.pixels, samples.labels("val"))
 
     def _test_chunks(self, view: View) -> Iterator[decoding.Decoded]:

@@ -5,7 +5,7 @@ import tempfile
 import textwrap
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ class _Dispatch:
 
     def __init__(
         self,
-        files: dict[Coordinator, Files],
+        files: Mapping[Coordinator, Files],
         plan: Plan,
         session: cluster.Session,
         stop: threading.Event,

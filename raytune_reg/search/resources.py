@@ -3,11 +3,13 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 import torch
 from ray._private.utils import get_num_cpus
-from ray.core.generated.autoscaler_pb2 import AutoscalingState, GetClusterStatusReply
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
+from ray.core.generated import autoscaler_pb2
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from raytune_reg.config.schema import Config
@@ -114,9 +116,10 @@ def _nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def _autoscaler_state() -> AutoscalingState | None:
-    status = ray._private.worker.global_worker.gcs_client.get_cluster_status(timeout_s=30)
-    state = GetClusterStatusReply.FromString(status).autoscaling_state
+def _autoscaler_state() -> Any:
+    """The autoscaler's latest report; None if there is no autoscaler."""
+    status = GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status(timeout_s=30)
+    state = autoscaler_pb2.GetClusterStatusReply.FromString(status).autoscaling_state  # type: ignore[attr-defined]
     return state if state.last_seen_cluster_resource_state_version else None
 
 

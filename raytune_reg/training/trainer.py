@@ -140,7 +140,7 @@ class Trainer:
         terms = self.compute_terms(images, ids)
         share = len(images) / len(ids)
         # Workers' gradients are averaged, so each counts by its share of the batch, times their number.
-        (sum(terms.values()) * (share * self.ranks.size)).backward()
+        (torch.stack(list(terms.values())).sum() * (share * self.ranks.size)).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.batch_norms.pool_statistics()
