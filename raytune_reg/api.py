@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from raytune_reg.models.classifier import Classifier
     from raytune_reg.results.export import Result
     from raytune_reg.results.prediction import Evaluation
+    from raytune_reg.results.store import Store
     from raytune_reg.studies.comparison import Comparison
 
 DEFAULT_SPACE = "regsl"
@@ -140,7 +141,7 @@ def evaluate(run: "str | Path | Result", data: str | Path, *, split: str | None 
     """Scores a run's model on class folders. Of a folder with splits it takes test, unless `split` says otherwise."""
     from raytune_reg.results.prediction import evaluate_folder
 
-    return evaluate_folder(_open_model(run), Path(data).expanduser(), split)
+    return evaluate_folder(_open_model(run), _store(run), Path(data).expanduser(), split)
 
 
 def download(space: Source | None = None, **settings: Unpack[Settings]) -> list[str]:
@@ -169,9 +170,8 @@ def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None
     if not (out and resume):
         return None
     from raytune_reg.results.journal import Journal
-    from raytune_reg.results.store import Store
 
-    return Journal(Store(out)).history.space
+    return Journal(_store(out)).history.space
 
 
 def _run(
@@ -188,7 +188,12 @@ def _run(
 
 def _open_model(run: "str | Path | Result") -> "Classifier":
     from raytune_reg.results.export import open_model
-    from raytune_reg.results.store import Store
     from raytune_reg.training.hardware import pick_device
 
-    return open_model(Store(run) if isinstance(run, str | Path) else run.store).to(pick_device())
+    return open_model(_store(run)).to(pick_device())
+
+
+def _store(run: "str | Path | Result") -> "Store":
+    from raytune_reg.results.store import Store
+
+    return Store(run) if isinstance(run, str | Path) else run.store

@@ -49,6 +49,8 @@ class Terminal:
         self.announce_demo(space)
         counts = ", ".join(f"{samples.count(split):,} {split}" for split in ("train", "val", "test"))
         self.note(f"Data: {len(samples.classes):,} classes; {counts} images")
+        if space.default.data.path and (noise := space.default.data.noise).rate:
+            self.note(f"Making {noise.rate:.0%} of the labels wrong on purpose, as data.noise.rate asks.", "yellow")
         if samples.skipped:
             self.note(f"Skipped {len(samples.skipped):,} (not images in class folders): {some_of(samples.skipped, 3)}")
 

@@ -17,6 +17,8 @@ from typer.testing import CliRunner
 import raytune_reg
 from raytune_reg import SearchFailed, UserError
 from raytune_reg.cli import app
+from raytune_reg.config.loading import load_space
+from raytune_reg.settings import DataSettings
 
 
 def invoke(*arguments):
@@ -172,6 +174,21 @@ def test_class_names_stay_text(tmp_path):
     raytune_reg.train(tiny(write_images(tmp_path / "data", 3, names)), out=tmp_path / "run", quiet=True)
     row = invoke("predict", tmp_path / "run", tmp_path / "data/2/0.png", "--top-k", 7).stdout.splitlines()[1]
     assert set(row.split(",")) >= {"007", "10", "2", "'=1+1", "-1", "[red]", "no"}
+
+
+def test_evaluate_keeps_to_the_splits_that_the_run_cut(tmp_path):
+    data = write_images(tmp_path / "data", 10)
+    result = raytune_reg.train(tiny(data), out=tmp_path / "run", overrides={"data.test_fraction": 0.3}, quiet=True)
+    own = raytune_reg.evaluate(result, data)
+    assert (own.split, own.images, own.trained_on, own.accuracy) == ("test", 9, 0, result.test_accuracy)
+    assert "trained on 18 of these" in str(raytune_reg.evaluate(result, write_images(data / "red", 1, ["x"], 1).parent))
+
+
+def test_the_demos_best_yaml_injects_no_noise_into_real_data(data, tmp_path):
+    overrides = {"model.pretrained": False}
+    raytune_reg.train(model="test_resnet", epochs=1, overrides=overrides, out=tmp_path, quiet=True)
+    assert load_space(tmp_path / "best.yaml", {}).default.data.noise.rate == 0.4
+    assert load_space(tmp_path / "best.yaml", {"data.path": data}).default.data == DataSettings(path=str(data))
 
 
 def test_a_moved_run_evaluates_to_its_own_scores(finished_run, data, tmp_path):

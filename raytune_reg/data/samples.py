@@ -54,7 +54,7 @@ def load_samples(root: Path, settings: DataSettings, seed: int) -> Samples:
         found = f"only {some_of(classes)}" if classes else "none"
         raise UserError(f"{root}: training needs two or more class folders with images; found {found}.")
     labels = label_indices(root, listing, classes, "the training images")
-    digests = np.array([_digest(root / file.path) for file in listing.files])
+    digests = np.array([file_digest(root / file.path) for file in listing.files])
 
     # A stream for each purpose, so that a change to one setting leaves the other draws as they were.
     test_rng, val_rng, size_rng = np.random.default_rng(seed).spawn(3)
@@ -104,7 +104,7 @@ def _cut(
     return rows[np.isin(digests[rows], digests[taken])]
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Uses an exported model: labels for new files, and scores on labelled ones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +11,7 @@ from raytune_reg.data import decoding, folders, samples
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import tables
+from raytune_reg.results.run_folder import SAMPLES
 from raytune_reg.results.store import Store
 from raytune_reg.training.inference import compute_outputs
 
@@ -23,16 +24,19 @@ class Evaluation:
     balanced_accuracy: float
     """The mean of the classes' accuracies."""
     images: int
+    trained_on: int
+    """How many of them are copies of the run's training images."""
     split: str | None
     """Which split was scored, where the folder has splits."""
     class_accuracy: dict[str, float]
 
     def __str__(self) -> str:
         weakest = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])[:5]
+        seen = f"\nThe model was trained on {self.trained_on:,} of these images, so this flatters it."
         return (
             f"Accuracy: {self.accuracy:.2%} on {self.images:,} {f'{self.split} ' if self.split else ''}images\n"
             f"Mean over classes: {self.balanced_accuracy:.2%}\n"
-            f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}"
+            f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}{seen * bool(self.trained_on)}"
         )
 
 
@@ -81,9 +85,14 @@ def write_csv(out: str | Path, table: pd.DataFrame) -> None:
     Store(Path(out).parent).write(Path(out).name, tables.to_csv(table))
 
 
-def evaluate_folder(model: Classifier, root: Path, split: str | None) -> Evaluation:
+def evaluate_folder(model: Classifier, run: Store, root: Path, split: str | None) -> Evaluation:
     """Of a folder with splits, scores the one asked for, or else test, val or train, in that order."""
     listing = folders.list_class_folders(root)
+    known = tables.from_parquet(run.read(SAMPLES)).to_pydict() if run.exists(SAMPLES) else {"digest": [], "split": []}
+    split_of = dict(zip(known["digest"], known["split"], strict=True))
+    in_run = {file.path: split_of.get(samples.file_digest(root / file.path)) for file in listing.files}
+    if all(in_run.values()) and "train" in in_run.values():  # the run's own data has the splits that it cut
+        listing = folders.Listing([replace(file, split=file.split or in_run[file.path]) for file in listing.files], [])
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{root}: has no '{split}' split.")
@@ -94,8 +103,11 @@ def evaluate_folder(model: Classifier, root: Path, split: str | None) -> Evaluat
     results = [(scores.argmax(), error) for scores, error in _probabilities(model, files)]
     decoding.refuse_unreadable({path: error for path, (_, error) in zip(files, results, strict=True) if error})
     right = (torch.stack([guess for guess, _ in results]) == labels).double()
+    trained_on = sum(in_run[file.path] == "train" for file in listing.files)
     by_class = {model.classes[label]: right[labels == label].mean().item() for label in labels.unique()}
-    return Evaluation(right.mean().item(), sum(by_class.values()) / len(by_class), len(files), split, by_class)
+    return Evaluation(
+        right.mean().item(), sum(by_class.values()) / len(by_class), len(files), trained_on, split, by_class
+    )
 
 
 def _probabilities(model: Classifier, files: list[Path]) -> Iterator[tuple[torch.Tensor, str | None]]:

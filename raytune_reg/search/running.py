@@ -7,6 +7,7 @@ from typing import Protocol
 
 import torch
 
+from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import parse_config
 from raytune_reg.config.space import Space
 from raytune_reg.data.samples import Samples
@@ -80,6 +81,8 @@ def export_winner(coordinator: Coordinator) -> Result:
     # A resume may have found the data in another place, or used another device.
     now, best_config = coordinator.space.default, config.training_tree()
     best_config["data"]["path"], best_config["train"]["device"] = now.data.path, now.train.device
+    if now.data == load_space({}, {}).default.data:
+        best_config["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
     return export.write_summary(run, winner, best_config, test_accuracy)
 
 
