@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationInfo, field_validator
 
 
 class Settings(BaseModel):
@@ -13,6 +13,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, str_min_length=1
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _words_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        is_word = get_origin(cls.model_fields[info.field_name or ""].annotation) is Literal
+        return value.lower() if is_word and isinstance(value, str) else value
 
 
 def _not_a_switch(value: Any) -> Any:

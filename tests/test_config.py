@@ -95,8 +95,10 @@ def test_a_bare_method_is_on(tmp_path):
 
 @pytest.mark.parametrize("encode", [str.encode, lambda t: codecs.BOM_UTF8 + t.encode(), lambda t: t.encode("utf-16")])
 def test_files_from_windows_read_alike(tmp_path, encode):
-    config = load(tmp_path, encode("# γ\r\ntrain:\r\n  lr: 3e-4\r\n  augment: {flip: no}\r\n")).default
-    assert (config.train.lr, config.train.augment.flip) == (3e-4, False)
+    config = load(
+        tmp_path, encode("# γ\r\ntrain:\r\n  lr: 3e-4\r\n  optimizer: AdamW\r\n  augment: {flip: no}\r\n")
+    ).default
+    assert (config.train.lr, config.train.optimizer, config.train.augment.flip) == (3e-4, "adamw", False)
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("10m", 600), ("2h", 7200), ("1h 30min", 5400), (45, 45)])

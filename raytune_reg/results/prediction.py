@@ -31,12 +31,13 @@ class Evaluation:
     class_accuracy: dict[str, float]
 
     def __str__(self) -> str:
-        weakest = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])[:5]
+        ranked = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])
         seen = f"\nThe model was trained on {self.trained_on:,} of these images, so this flatters it."
+        weakest = ", ".join(f"{name} {score:.1%}" for name, score in ranked[:5])
         return (
             f"Accuracy: {self.accuracy:.2%} on {self.images:,} {f'{self.split} ' if self.split else ''}images\n"
             f"Mean over classes: {self.balanced_accuracy:.2%}\n"
-            f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}{seen * bool(self.trained_on)}"
+            f"Weakest classes: {weakest}{seen * bool(self.trained_on)}"
         )
 
 

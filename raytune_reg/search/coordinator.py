@@ -65,13 +65,11 @@ class Coordinator:
             return None
         trial = self._waiting.pop(0)
         self.running.add(trial.number)
-        samples = self.inputs.samples
         return Job(
             trial=trial.number,
             config=parse_config(trial.start.config),
             resume_from=trial.epochs[-1] if trial.epochs else None,
             deadline=self.deadline,
-            images_to_score=samples.count("val") + samples.count("test"),
         )
 
     def record(self, job: Job, report: Report) -> bool:

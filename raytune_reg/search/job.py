@@ -42,8 +42,7 @@ class Job:
     config: Config
     resume_from: EpochDone | None
     deadline: float | None
-    images_to_score: int
-    """Val and test images, which must be scored between the last step and the deadline."""
+    """When the last epoch must have been validated and saved."""
 
 
 def run_job(
@@ -103,7 +102,7 @@ class _Clock:
         self.ranks = trainer.ranks
         # Workers must agree on when to stop, and on GPUs that costs a sync.
         self.stride = 16 if self.ranks.device.type == "cuda" else 1
-        self.scoring_steps = _SCORING_COST * job.images_to_score / trainer.batch_size
+        self.scoring_steps = _SCORING_COST * len(trainer.images.val_labels) / trainer.batch_size
         self.steps, self.step_seconds, self.checked = 0, float("inf"), time.monotonic()
 
     def runs_out(self) -> bool:

@@ -1,7 +1,11 @@
 """A whole run: check the inputs, run the trials, export the winner."""
 
-from collections.abc import Iterator
+import copy
+import itertools
+import timeit
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -10,8 +14,10 @@ import torch
 from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import parse_config
 from raytune_reg.config.space import Space
+from raytune_reg.data.decoding import Pixels
 from raytune_reg.data.samples import Samples
 from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import export, run_folder
 from raytune_reg.results.export import Result
 from raytune_reg.search.coordinator import Coordinator
@@ -44,7 +50,7 @@ def run_space(
     display.describe(space, inputs.samples)
     with run_folder.claim_out(out, resume) as store:
         run = run_folder.open_run(store, space, inputs.samples.table, started)
-        coordinator = Coordinator(space, inputs, run, deadline(space, started))
+        coordinator = Coordinator(space, inputs, run, deadline(space, inputs, started))
         with display.watch(coordinator):
             if needs_ray and not coordinator.finished:
                 from raytune_reg.search.on_ray import run_on_ray
@@ -55,10 +61,29 @@ def run_space(
         return export_winner(coordinator)
 
 
-def deadline(space: Space, started: float) -> float | None:
+def deadline(space: Space, inputs: Inputs, started: float) -> float | None:
     """When training must be over, for the whole command to end within its time budget."""
     budget = space.default.search.time_budget
-    return budget and started + budget - _CLOSING_SECONDS
+    return budget and started + budget - _CLOSING_SECONDS - _seconds_to_test(space, inputs)
+
+
+def _seconds_to_test(space: Space, inputs: Inputs) -> float:
+    """Timed here on a few images, since the driver may be far slower than its workers."""
+    slowest = 0.0
+    for config in {config.model.model_dump_json(): config for config in space.corners()}.values():
+        for chunk in itertools.islice(inputs.test_pixels(config), 1):
+            model, sample = copy.deepcopy(inputs.model(config)).to(_scoring_device(space)), chunk[:16]
+            seconds = timeit.repeat(partial(_predict, model, [sample]), number=1, repeat=2)
+            slowest = max(slowest, min(seconds) / len(sample))
+    return slowest * inputs.samples.count("test")
+
+
+def _scoring_device(space: Space) -> str:
+    return pick_device("cpu" if space.default.train.device == "cpu" else "auto")
+
+
+def _predict(model: Classifier, chunks: Iterable[Pixels]) -> torch.Tensor:
+    return torch.cat([inference.compute_outputs(model, pixels).logits.cpu() for pixels in chunks])
 
 
 def export_winner(coordinator: Coordinator) -> Result:
@@ -75,8 +100,7 @@ def export_winner(coordinator: Coordinator) -> Result:
     export.export_model(run.store, model)
     test_accuracy = None
     if inputs.samples.count("test"):
-        model.to(pick_device("cpu" if config.train.device == "cpu" else "auto"))
-        logits = torch.cat([inference.compute_outputs(model, pixels).logits for pixels in inputs.test_pixels(config)])
+        logits = _predict(model.to(_scoring_device(coordinator.space)), inputs.test_pixels(config))
         test_accuracy = inference.accuracy(logits, torch.tensor(inputs.samples.labels("test")))
     # A resume may have found the data in another place, or used another device.
     now, best_config = coordinator.space.default, config.training_tree()

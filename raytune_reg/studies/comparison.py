@@ -51,6 +51,8 @@ def run_comparison(
             inputs[key] = Inputs(cell.space.default, TEST_BYTES * spaces // len(cells))
         inputs[key].prepare(cell.space)
 
+    deadline = running.deadline(cells[0].space, inputs[cells[0].noise, cells[0].seed], started)
+
     # Exports run beside the search, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, resume, _CELLS) as store, ThreadPoolExecutor(1) as exporter:
         note(f"Comparing in {store.address}: {len(cells)} runs")
@@ -58,7 +60,7 @@ def run_comparison(
         for cell in cells:
             shared = inputs[cell.noise, cell.seed]
             run = run_folder.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, shared.samples.table, started)
-            searches[Coordinator(cell.space, shared, run, running.deadline(cell.space, started))] = cell
+            searches[Coordinator(cell.space, shared, run, deadline)] = cell
         rows: dict[Coordinator, Future[dict[str, object]]] = {}
 
         def conclude(search: Coordinator, *, exported: bool = False) -> None:

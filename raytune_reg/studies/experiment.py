@@ -55,8 +55,9 @@ def plan_cells(
     """Arguments beat the file. Every cell takes its trial budget from the first space."""
     tree = dict(file) if isinstance(file, Mapping) else files.read_file(file, "experiment") if file else {}
     given = {"noise": list(noise), "seeds": seeds, "spaces": _named(spaces)}
-    if isinstance(tree, dict):
-        tree |= {key: value for key, value in given.items() if value or value == 0}
+    if not isinstance(tree, dict):
+        raise UserError(f"{file}: should hold the keys spaces, noise, seeds and set.")
+    tree |= {key: value for key, value in given.items() if value or value == 0}
     experiment = validate(Experiment, tree, "")
     rows = {name: _row(name, entry) for name, entry in experiment.spaces.items()}
     if not rows:
