@@ -48,7 +48,7 @@ class Terminal:
     def describe(self, space: Space, samples: Samples) -> None:
         self.announce_demo(space)
         counts = ", ".join(f"{samples.count(split):,} {split}" for split in ("train", "val", "test"))
-        self.note(f"Data: {len(samples.classes):,} classes; {counts} images")
+        self.note(f"Data: {len(samples.classes):,} classes ({some_of(samples.classes, 3)}); {counts} images")
         if space.default.data.path and (noise := space.default.data.noise).rate:
             self.note(f"Making {noise.rate:.0%} of the labels wrong on purpose, as data.noise.rate asks.", "yellow")
         if samples.skipped:
@@ -88,7 +88,7 @@ class Terminal:
         self.note(f"\nNext:\n  raytune-reg predict {folder} {images} --out labels.csv")
         self.note(f"  tensorboard --logdir {folder}")
         if result.halted:
-            self.note(f"  raytune-reg tune --resume --out {folder}")
+            self.note(f"  the same command with --out {folder} --resume, to go on")
 
     def conclude_comparison(self, comparison: "Comparison") -> None:
         self.note(f"\n{comparison}\n")

@@ -63,6 +63,21 @@ def test_a_class_may_be_called_train(tmp_path):
     assert load(write_images(tmp_path, 3, ["bus", "test", "train"])).classes == ["bus", "test", "train"]
 
 
+def test_splits_are_found_inside_longer_names(tmp_path):
+    for name in "seg_train", "Test set":
+        write_images(tmp_path / name, 3, seed=len(name))
+    assert (load(tmp_path).classes, load(tmp_path).count("test")) == (list(CLASSES), 9)
+    write_images(tmp_path / "train_old", 1)
+    with pytest.raises(UserError, match="the same split"):
+        load(tmp_path)
+
+
+def test_a_comparison_inside_the_data_is_no_class(tmp_path):
+    write_images(write_images(tmp_path, 3) / "runs/a", 1, ["cells"])
+    (tmp_path / "runs/a/cells.csv").touch()
+    assert load(tmp_path).classes == list(CLASSES)
+
+
 def test_a_split_among_classes_is_refused(tmp_path):
     write_images(write_images(tmp_path, 3) / "test", 1)
     with pytest.raises(UserError, match="'test' looks like a split"):

@@ -6,6 +6,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -131,7 +132,7 @@ def test_a_trial_that_raises_or_kills_its_worker_is_recorded_and_the_search_goes
 
 
 def test_a_finished_run_is_not_trained_again(finished_run, tmp_path):
-    again = raytune_reg.train(out=shutil.copytree(finished_run.folder, tmp_path / "run"), resume=True, quiet=True)
+    again = raytune_reg.train(out=shutil.copytree(finished_run.folder, tmp_path / "run"), resume=True, seed=np.int64(0))
     assert (again.summary["epochs_trained"], again.test_accuracy) == (6, finished_run.test_accuracy)
 
 

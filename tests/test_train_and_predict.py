@@ -67,6 +67,12 @@ def test_an_earlier_run_is_never_overwritten(data, tmp_path, monkeypatch):
         raytune_reg.train(tiny(data), out="runs", resume=True)
 
 
+def test_a_folder_that_only_resembles_a_run_is_left_alone(data, tmp_path):
+    write_images(tmp_path, 1, ["journal", "checkpoints"])
+    with pytest.raises(UserError, match="is not empty"):
+        raytune_reg.train(tiny(data), out=tmp_path, resume=True)
+
+
 def test_the_test_split_chooses_nothing(data, finished_run, tmp_path):
     swapped = shutil.copytree(data, tmp_path / "data")
     (swapped / "test/red").rename(swapped / "test/blue/more")
@@ -176,12 +182,15 @@ def test_class_names_stay_text(tmp_path):
     assert set(row.split(",")) >= {"007", "10", "2", "'=1+1", "-1", "[red]", "no"}
 
 
-def test_evaluate_keeps_to_the_splits_that_the_run_cut(tmp_path):
-    data = write_images(tmp_path / "data", 10)
+@pytest.mark.parametrize("inner", ["", "train"])
+def test_evaluate_keeps_to_the_splits_that_the_run_cut(tmp_path, inner):
+    data = tmp_path / "data"
+    write_images(data / inner, 10)
     result = raytune_reg.train(tiny(data), out=tmp_path / "run", overrides={"data.test_fraction": 0.3}, quiet=True)
     own = raytune_reg.evaluate(result, data)
     assert (own.split, own.images, own.trained_on, own.accuracy) == ("test", 9, 0, result.test_accuracy)
-    assert "trained on 18 of these" in str(raytune_reg.evaluate(result, write_images(data / "red", 1, ["x"], 1).parent))
+    write_images(data / inner / "red", 1, ["new"], seed=1)
+    assert "trained on 18 of these" in str(raytune_reg.evaluate(result, data))
 
 
 def test_the_demos_best_yaml_injects_no_noise_into_real_data(data, tmp_path):

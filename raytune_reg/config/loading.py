@@ -34,7 +34,8 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
     if not isinstance(tree, dict):
         raise UserError(f"{label}: should hold the sections data, model, train, methods and search.")
     for key, value in overrides.items():
-        tree = _assign(tree, key.split("."), os.fspath(value) if isinstance(value, os.PathLike) else value)
+        tree = _assign(tree, key.split("."), value)
+    tree = _plain(tree)
     try:
         space = Space(tree)
         if space.default.data.path is None:
@@ -47,6 +48,15 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
         from_flag = any(f"{flag}.".startswith(f"{key}.") or key.startswith(f"{flag}.") for flag in overrides)
         raise UserError(str(error) if from_flag else f"{label}: {error}") from None
     return space
+
+
+def _plain(node: Any) -> Any:
+    """Python callers pass paths and NumPy's numbers, which JSON cannot store."""
+    if isinstance(node, Mapping):
+        return {key: _plain(child) for key, child in node.items()}
+    if isinstance(node, list | tuple):
+        return [_plain(child) for child in node]
+    return os.fspath(node) if isinstance(node, os.PathLike) else node.tolist() if hasattr(node, "tolist") else node
 
 
 def _assign(node: Any, path: list[str], value: Any, *, replace: bool = True, key: str = "") -> Any:

@@ -1,6 +1,7 @@
 """Finds the images in class folders, with or without split folders above them."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -79,13 +80,14 @@ def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:
     """Maps top folders to splits. One that holds its images directly is a class: "train" may be a vehicle."""
     total = Counter(image.parts[0] for image in images if len(image.parts) > 1)
     nested = Counter(image.parts[0] for image in images if len(image.parts) > 2)
-    splits = {
-        name: SPLIT_NAMES[name.lower()]
-        for name in total
-        if name.lower() in SPLIT_NAMES and nested[name] > total[name] / 2
-    }
-    others = [name for name in total if name.lower() not in SPLIT_NAMES]
-    if splits and others and (len(splits) == 1 or "train" not in splits.values()):
+    named = {name: split for name in total if (split := _split_in(name))}
+    splits = {name: split for name, split in named.items() if nested[name] > total[name] / 2}
+    others = [name for name in total if name not in named]
+    if len(set(splits.values())) < len(splits):
+        raise UserError(f"{root}: two of {some_of(list(splits))} look like the same split. Merge or move them.")
+    # Beside a plain train/ and val/ or test/, another folder is surely no class.
+    plain = {split for name, split in splits.items() if name.lower() in SPLIT_NAMES}
+    if splits and others and not plain > {"train"}:
         raise UserError(
             f"{root}: {some_of(list(splits))} looks like a split, but {some_of(others)} beside it like "
             "a class. Put every class folder inside train/, val/ or test/, or name a folder further down."
@@ -93,13 +95,19 @@ def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:
     return splits
 
 
+def _split_in(name: str) -> str | None:
+    """Finds the split in names such as `Test`, `seg_train` and `valid set`."""
+    found = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None
+
+
 def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
-    """Follows links, except those that lead back up. A hidden folder is given as one entry."""
+    """Follows links, except those that lead back up. A folder to pass over is given as one entry."""
     real = folder.resolve()
     if real in parents:
         return
     for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if path.is_dir() and not _is_hidden(path):
+        if path.is_dir() and not _is_hidden(path) and not _is_our_output(path):
             yield from _walk(path, (*parents, real))
         else:
             yield path
@@ -107,3 +115,10 @@ def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
 
 def _is_hidden(path: Path) -> bool:
     return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
+
+
+def _is_our_output(folder: Path) -> bool:
+    """A run or comparison inside the data: its plots are no class."""
+    return (folder / "journal/000000.jsonl").exists() or (
+        (folder / "cells").is_dir() and (folder / "cells.csv").exists()
+    )

@@ -83,7 +83,9 @@ def check_csv_target(out: str | Path) -> None:
 
 
 def write_csv(out: str | Path, table: pd.DataFrame) -> None:
-    Store(Path(out).parent).write(Path(out).name, tables.to_csv(table))
+    path = Path(out).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(tables.to_csv(table))
 
 
 def evaluate_folder(model: Classifier, run: Store, root: Path, split: str | None) -> Evaluation:
@@ -93,7 +95,13 @@ def evaluate_folder(model: Classifier, run: Store, root: Path, split: str | None
     split_of = dict(zip(known["digest"], known["split"], strict=True))
     in_run = {file.path: split_of.get(samples.file_digest(root / file.path)) for file in listing.files}
     if all(in_run.values()) and "train" in in_run.values():  # the run's own data has the splits that it cut
-        listing = folders.Listing([replace(file, split=file.split or in_run[file.path]) for file in listing.files], [])
+        listing = folders.Listing(
+            [
+                replace(file, split=in_run[file.path] if file.split in (None, "train") else file.split)
+                for file in listing.files
+            ],
+            [],
+        )
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{root}: has no '{split}' split.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from raytune_reg.config.schema import default_of
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.results import checkpoints, journal, locking, tables
@@ -71,10 +72,11 @@ def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
     if store.is_local and Path(store.root).is_file():
         raise UserError(f"{out}: is a file, not a folder for the run.")
     names = set(store.names()) - {locking.LOCK}
-    if names and mark not in names:
+    history = journal.Journal(store).history
+    if names - {journal.FOLDER} and not (history.opened_at if mark == journal.FOLDER else mark in names):
         raise UserError(f"{out}: is not empty. Give --out a new folder.")
     # A command that never got to a trial, say for a wrong address, leaves nothing to protect.
-    if names and not resume and (mark != journal.FOLDER or journal.Journal(store).history.trials):
+    if names and not resume and (mark != journal.FOLDER or history.trials):
         raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
 
 
@@ -114,10 +116,11 @@ def _claim_new_folder() -> Path:
 def _check_same_space(store: Store, before: dict[str, Any], now: dict[str, Any]) -> None:
     old, new = dict(_flatten(before, "")), dict(_flatten(now, ""))
     for key in sorted(old.keys() | new.keys()):
-        if old.get(key, "not set") != new.get(key, "not set") and not key.startswith(_FREE_ON_RESUME):
+        usual = default_of(key[:-1])
+        was, is_now = (values.get(key, "not set" if usual is None else usual) for values in (old, new))
+        if was != is_now and not key.startswith(_FREE_ON_RESUME):
             raise UserError(
-                f"{store.address}: cannot resume with a changed space: {key[:-1]} was "
-                f"{old.get(key, 'not set')} and is now {new.get(key, 'not set')}."
+                f"{store.address}: cannot resume with a changed space: {key[:-1]} was {was} and is now {is_now}."
             )
 
 

@@ -13,8 +13,9 @@ from raytune_reg.errors import UserError, first_line
 
 class Store:
     def __init__(self, address: str | Path) -> None:
-        self.is_local = "://" not in str(address)
-        self.address = str(address).rstrip("/") or "/"
+        address = str(address).removeprefix("file://")
+        self.is_local = "://" not in address
+        self.address = address.rstrip("/") or "/"
         """As the user gave it, for messages."""
         if self.is_local:
             self.filesystem, self.root = fs.LocalFileSystem(), Path(address).expanduser().resolve().as_posix()

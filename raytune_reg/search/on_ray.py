@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import ray
 from ray import tune
@@ -94,7 +95,7 @@ class _Dispatch:
         self.on_finished = on_finished
         self.storage_error: OSError | None = None
         self._jobs: dict[str, tuple[Coordinator, Job]] = {}
-        self._shared: dict[int, ray.ObjectRef[Any]] = {}
+        self._shared: WeakKeyDictionary[Any, ray.ObjectRef[Any]] = WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its parts for snapshots, which nothing reads
@@ -105,8 +106,8 @@ class _Dispatch:
             if job := coordinator.next_job():
                 self._jobs[trial_id] = coordinator, job
                 inputs, files = coordinator.inputs, self.files[coordinator]
-                model, images = self._share(inputs.model(job.config)), self._share(inputs.images(job.config))
-                return Assignment(job, self.plan, model, images, files, self.session.private, _user_methods(job))
+                shared = [self._share(inputs.model(job.config)), self._share(inputs.images(job.config))]
+                return Assignment(job, self.plan, shared, files, self.session.private, _user_methods(job))
         return None
 
     def report(self, trial_id: str, report: Report) -> bool:
@@ -139,9 +140,9 @@ class _Dispatch:
         return True
 
     def _share(self, value: Any) -> "ray.ObjectRef[Any]":
-        if id(value) not in self._shared:
-            self._shared[id(value)] = ray.put(value)
-        return self._shared[id(value)]
+        if value not in self._shared:
+            self._shared[value] = ray.put(value)
+        return self._shared[value]
 
 
 def _user_methods(job: Job) -> dict[str, type[Method]]:
@@ -176,7 +177,10 @@ class _Referee(FIFOScheduler):
         self.dispatch = dispatch
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.dispatch.report(trial.trial_id, result["report"]) else self.STOP
+        if self.dispatch.report(trial.trial_id, result["report"]):
+            return self.CONTINUE
+        trial.config["assignment"].inputs.clear()  # Tune keeps every config, and would pin these in the object store
+        return self.STOP
 
 
 class _Undertaker(tune.Callback):

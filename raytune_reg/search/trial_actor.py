@@ -10,12 +10,10 @@ from ray import tune
 
 from raytune_reg import methods
 from raytune_reg.methods.base import Method
-from raytune_reg.models.classifier import Classifier
 from raytune_reg.results.checkpoints import Files
 from raytune_reg.search.job import Fault, Job, Reports, run_job
 from raytune_reg.search.resources import Plan
 from raytune_reg.training.ranks import Ranks
-from raytune_reg.training.trainer import Images
 
 
 @dataclass(frozen=True)
@@ -24,14 +22,14 @@ class Assignment:
 
     job: Job
     plan: Plan
-    model: "ray.ObjectRef[Classifier]"
-    images: "ray.ObjectRef[Images]"
+    inputs: "list[ray.ObjectRef[Any]]"
+    """The starting model and the images."""
     files: Files
     private: bool
     user_methods: dict[str, type[Method]]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Assignment":
-        return self  # Tune copies a config several times, and this is frozen
+        return self  # Tune copies a config several times
 
     def __repr__(self) -> str:
         return f"trial {self.job.trial}"
@@ -39,7 +37,8 @@ class Assignment:
     def run(self, ranks: Ranks) -> Reports:
         torch.set_num_threads(self.plan.cpus)
         methods.registered.update(self.user_methods)
-        yield from run_job(self.job, _fetch(self.model), _fetch(self.images), ranks, self.files)
+        model, images = map(_fetch, self.inputs)
+        yield from run_job(self.job, model, images, ranks, self.files)
 
 
 @functools.lru_cache(maxsize=4)

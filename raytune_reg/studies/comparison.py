@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.errors import SearchFailed
 from raytune_reg.results import run_folder, tables
 from raytune_reg.search import running
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.inputs import TEST_BYTES, Inputs
+from raytune_reg.search.job import INTERRUPTED
 from raytune_reg.search.on_ray import run_on_ray
 from raytune_reg.studies import reporting, statistics
 from raytune_reg.studies.experiment import Cell
@@ -74,7 +75,8 @@ def run_comparison(
             run_on_ray(unfinished, address, note, conclude)
         halted = next((search.history.halted for search in searches if search.history.halted), None)
         if not rows:
-            raise UserError(f"{store.address}: stopped ({halted}) before any run had ended. Go on with --resume.")
+            note(f"Stopped ({halted}) before any run had ended. Add --resume to go on.")
+            raise KeyboardInterrupt if halted == INTERRUPTED else SearchFailed(f"{store.address}: no table yet.")
         scores = pd.DataFrame([rows[search].result() for search in searches if search in rows])
         if scores["test_accuracy"].isna().all():
             raise SearchFailed(scores["error"].iloc[0])

@@ -30,7 +30,7 @@ class Diverged(ArithmeticError):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Images:
     """All the data that a trial may see. The test split and the labels behind injected noise are not in it."""
 
