@@ -69,8 +69,8 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
         "MALLOC_TRIM_THRESHOLD_": str(2**30),
     }
     with (
-        watchdog.watching(),
         _home_that_skips_cloud_detection() as home,
+        watchdog.watching(home),
         mock.patch.dict(os.environ, environment),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
     ):

@@ -1,5 +1,6 @@
 """Ends Ray's helper processes when the driver is killed. Left alone, they linger for a minute."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -10,16 +11,17 @@ import psutil
 
 
 @contextmanager
-def watching() -> Iterator[None]:
+def watching(home: str) -> Iterator[None]:
+    """`home` is the temporary one that only this Ray's processes have."""
     # A session of its own, so that a Ctrl-C meant for the driver does not reach it.
-    with subprocess.Popen([sys.executable, "-P", __file__], start_new_session=True) as watchdog:
+    with subprocess.Popen([sys.executable, "-P", __file__, home], start_new_session=True) as watchdog:
         try:
             yield
         finally:
             watchdog.kill()
 
 
-def _watch(driver: psutil.Process) -> None:
+def _watch(driver: psutil.Process, home: str) -> None:
     helpers: set[psutil.Process] = set()
     while psutil.Process().parent() == driver:
         with suppress(psutil.Error):
@@ -28,10 +30,13 @@ def _watch(driver: psutil.Process) -> None:
             helpers = {helper for helper in helpers if helper.is_running()}
             helpers |= {helper for raylet in raylets for helper in raylet.children(recursive=True)}
         time.sleep(0.5)
+    # One that began since the last look is known by its home. Later it overwrites its environment with a title.
+    helpers |= {p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("HOME") == home}
     for helper in helpers:
         with suppress(psutil.Error):
             helper.kill()
+    shutil.rmtree(home, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    _watch(psutil.Process(psutil.Process().ppid()))
+    _watch(psutil.Process(psutil.Process().ppid()), sys.argv[1])
