@@ -9,15 +9,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
 from support import (
     assert_every_trial_accounted_for,
     cli,
     config_file,
     curves,
     events,
+    family_of,
     small_search,
     start_cli,
+    survivors,
     uninterrupted_curves,
     wait_until,
     write_images,
@@ -25,7 +26,7 @@ from support import (
 
 
 def main(kills):
-    rng, trials, phases, survivors = random.Random(0), 3 * kills, [], 0
+    rng, trials, phases, left = random.Random(0), 3 * kills, [], 0
     with tempfile.TemporaryDirectory() as scratch:
         folder, run = Path(scratch), Path(scratch, "run")
         tree = small_search(write_images(folder / "data", 15), trials, epochs=12, concurrency=2, cpus_per_worker=1)
@@ -38,14 +39,14 @@ def main(kills):
                 wait_until(lambda before=before: len(events(run, "epoch_done")) > before)
             time.sleep(rng.uniform(0, 0.5 if in_training else 15))
             assert driver.poll() is None, driver.stdout.read()
-            family = psutil.Process(driver.pid).children(recursive=True)
+            family = family_of(driver.pid)
             driver.kill()
             phases.append(len(events(run, "epoch_done")) > before)
-            survivors += sum(child.status() != "zombie" for child in psutil.wait_procs(family, timeout=15)[1])
+            left += len(survivors(family, 15))
         assert cli(*command).returncode == 0
         assert_every_trial_accounted_for(run, trials)
         exact = sum(curves(run, trial) == uninterrupted_curves(run, trial) for trial in range(trials))
-    print(f"{kills} kills, {sum(phases)} of them in training; {survivors} processes outlived a driver")
+    print(f"{kills} kills, {sum(phases)} of them in training; {left} processes outlived a driver")
     print(f"All {trials} trials accounted for; {exact} equal an uninterrupted run in every scalar of every epoch")
 
 

@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
@@ -121,3 +123,18 @@ def uninterrupted_curves(run, trial):
         return run_epochs(trainer, range(1, len(curves(run, trial)) + 1))
     finally:
         torch.set_num_threads(threads)
+
+
+def family_of(pid=None):
+    """A process's living descendants, with their name and command line in `.info`. Safe while they come and go."""
+    pids = {child.pid for child in psutil.Process(pid).children(recursive=True)}
+    found = psutil.process_iter(["name", "cmdline", "status"])
+    return [process for process in found if process.pid in pids and process.info["status"] != "zombie"]
+
+
+def survivors(processes, seconds):
+    alive = []
+    for process in psutil.wait_procs(processes, timeout=seconds)[1]:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process] * (process.status() != "zombie")
+    return alive

@@ -2,7 +2,6 @@
 
 import subprocess
 
-import psutil
 import pytest
 from local_clusters import RAY, LocalCluster, free_port, kill_tree
 from support import (
@@ -12,6 +11,7 @@ from support import (
     config_file,
     curves,
     events,
+    family_of,
     small_search,
     start_cli,
     uninterrupted_curves,
@@ -38,16 +38,15 @@ def test_the_autoscaler_goes_from_no_workers_to_two_and_back(data, tmp_path):
         cluster.start_autoscaler(workers=3)
 
         def workers():
-            family = psutil.Process().children(recursive=True)
-            return sum(child.name() == "raylet" and child.status() != "zombie" for child in family) - 1
+            return sum(child.info["name"] == "raylet" for child in family_of()) - 1
 
         counts = [workers()]
         search = tune_on(cluster, small_search(data, trials=6, epochs=20, concurrency=2), tmp_path)
-        wait_until(lambda: counts.append(workers()) or search.poll() is not None, 200)
+        wait_until(lambda: counts.append(workers()) or search.poll() is not None, 200, pause=0.5)
         assert search.returncode == 0, search.stdout.read()
         assert_every_trial_accounted_for(tmp_path / "run", 6)
         assert (counts[0], max(counts)) == (0, 2)
-        wait_until(lambda: workers() == 0)
+        wait_until(lambda: workers() == 0, pause=0.5)
 
         (tmp_path / "big").mkdir()
         search = tune_on(cluster, small_search(data, cpus_per_worker=4), tmp_path / "big")

@@ -7,7 +7,6 @@ import signal
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from support import (
@@ -16,8 +15,10 @@ from support import (
     config_file,
     curves,
     events,
+    family_of,
     small_search,
     start_cli,
+    survivors,
     tiny,
     uninterrupted_curves,
     wait_until,
@@ -44,8 +45,8 @@ def test_a_search_survives_a_lost_worker_ctrl_c_and_a_killed_driver_and_can_be_e
 
     driver = start_cli(*command)
     after_more_epochs(5)
-    for child in psutil.Process(driver.pid).children(recursive=True):
-        if "TrialActor" in " ".join(child.cmdline()):
+    for child in family_of(driver.pid):
+        if "TrialActor" in " ".join(child.info["cmdline"] or []):
             child.kill()
     after_more_epochs(8)
     driver.send_signal(signal.SIGINT)
@@ -55,9 +56,9 @@ def test_a_search_survives_a_lost_worker_ctrl_c_and_a_killed_driver_and_can_be_e
 
     driver = start_cli(*command)
     after_more_epochs(10)
-    children = psutil.Process(driver.pid).children(recursive=True)
+    children = family_of(driver.pid)
     driver.kill()
-    assert not [child for child in psutil.wait_procs(children, timeout=30)[1] if child.status() != "zombie"]
+    assert not survivors(children, 30)
 
     assert cli("tune", "--out", run, "--resume", "--trials", 8).returncode == 0
     assert_every_trial_accounted_for(run, 8)

@@ -12,7 +12,17 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from support import COMMAND, assert_every_trial_accounted_for, cli, config_file, events, small_search, start_cli, tiny
+from support import (
+    COMMAND,
+    assert_every_trial_accounted_for,
+    cli,
+    config_file,
+    events,
+    small_search,
+    start_cli,
+    survivors,
+    tiny,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
@@ -95,7 +105,7 @@ def test_ray_train_workers_reach_the_weights_of_one_and_listen_only_on_loopback(
     assert process.returncode == 0, process.stdout.read()
     assert addresses
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses)
-    assert not [child for child in psutil.wait_procs(children, timeout=10)[1] if child.status() != "zombie"]
+    assert not survivors(children, 10)
 
     alone = raytune_reg.train(tree, out=tmp_path / "one", quiet=True)
     for ours, theirs in zip(events(run, "epoch_done"), events(tmp_path / "one", "epoch_done"), strict=True):
