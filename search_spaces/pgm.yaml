@@ -11,7 +11,7 @@ train:
 
 methods:
   pgm:
-    radius: {loguniform: [0.05, 10], default: 0.3}
+    radius: {loguniform: [0.05, 10], default: 1}
     norm: frobenius # or mars
 
 search:

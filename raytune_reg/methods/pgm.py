@@ -13,7 +13,7 @@ from raytune_reg.settings import Positive
 
 class Pgm(Constraint):
     class Settings(BallSettings):
-        radius: Positive = 0.3
+        radius: Positive = 1.0
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(Constraint.Settings(**settings.model_dump(), growth=1), setup)
