@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -64,13 +65,13 @@ def run_comparison(
             searches[Coordinator(cell.space, shared, run, deadline)] = cell
         rows: dict[Coordinator, Future[dict[str, object]]] = {}
 
-        def conclude(search: Coordinator, *, exported: bool = False) -> None:
+        def conclude(search: Coordinator) -> None:
             if not search.history.halted:  # a search that was cut short would not be a fair entry
                 progress = f"{len(rows) + 1}/{len(cells)}"
-                rows[search] = exporter.submit(_score, search, searches[search], exported, progress, note)
+                rows[search] = exporter.submit(_score, search, searches[search], progress, note)
 
         for search in (search for search in searches if search.finished):
-            conclude(search, exported=_is_exported(search))
+            conclude(search)
         if unfinished := [search for search in searches if not search.finished]:
             run_on_ray(unfinished, address, note, conclude)
         halted = next((search.history.halted for search in searches if search.history.halted), None)
@@ -86,23 +87,21 @@ def run_comparison(
         return Comparison(store.address, scores, table, halted)
 
 
-def _is_exported(search: Coordinator) -> bool:
-    store = search.run.store
-    if not store.exists("summary.json"):
-        return False
-    summary, history = json.loads(store.read("summary.json")), search.history
-    return (summary["trials"], summary["epochs_trained"]) == (len(history.trials), history.epochs_trained)
+def _summary(search: Coordinator) -> dict[str, Any]:
+    """The stored one, if it is up to date. Otherwise the winner is exported now."""
+    store, history = search.run.store, search.history
+    if store.exists("summary.json"):
+        stored = json.loads(store.read("summary.json"))
+        if (stored["trials"], stored["epochs_trained"]) == (len(history.trials), history.epochs_trained):
+            return stored
+    return running.export_winner(search).summary
 
 
-def _score(
-    search: Coordinator, cell: Cell, exported: bool, progress: str, note: Callable[[str], None]
-) -> dict[str, object]:
+def _score(search: Coordinator, cell: Cell, progress: str, note: Callable[[str], None]) -> dict[str, object]:
     row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
     label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
     try:
-        summary = (
-            json.loads(search.run.store.read("summary.json")) if exported else running.export_winner(search).summary
-        )
+        summary = _summary(search)
     except SearchFailed as error:
         note(f"{label}: {error}")
         return row | {"test_accuracy": None, "trial_seconds": None, "error": str(error)}
