@@ -4,10 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from raytune_reg.errors import SearchFailed, UserError
-from raytune_reg.methods import register_method
 
 if TYPE_CHECKING:
-    from raytune_reg.api import compare, download, evaluate, predict, train, tune
+    from raytune_reg.api import (
+        compare,
+        download,
+        evaluate,
+        export,
+        inspect,
+        predict,
+        register_method,
+        spaces,
+        train,
+        tune,
+    )
 
 __all__ = [
     "SearchFailed",
@@ -15,8 +25,11 @@ __all__ = [
     "compare",
     "download",
     "evaluate",
+    "export",
+    "inspect",
     "predict",
     "register_method",
+    "spaces",
     "train",
     "tune",
 ]

@@ -1,31 +1,39 @@
 """The verbs, for Python and for the command line. Heavy libraries load only once the arguments are checked."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
-from raytune_reg.config.loading import Source, load_space
+from raytune_reg.config.files import shipped
+from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError, did_you_mean
+from raytune_reg.methods import register_method as register_method
 from raytune_reg.studies.experiment import plan_cells
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
+    from raytune_reg.data.inspection import Inspection
     from raytune_reg.models.classifier import Classifier
     from raytune_reg.results.export import Result
     from raytune_reg.results.prediction import Evaluation
     from raytune_reg.results.store import Store
     from raytune_reg.studies.comparison import Comparison
 
-DEFAULT_SPACE = "regsl"
+DEFAULT_SPACE = "auto"
+
+Data: TypeAlias = "str | Path | pd.DataFrame | pa.Table"
 
 
 class Settings(TypedDict, total=False):
     """Values that beat the file, and pin a key that it searches. None leaves the file's value."""
 
-    data: str | Path | None
+    data: "Data | None"
+    corrections: str | Path | Sequence[str | Path] | None
     model: str | Path | None
     image_size: int | None
     epochs: int | None
@@ -39,6 +47,7 @@ class Settings(TypedDict, total=False):
 
 _CONFIG_KEYS = {
     "data": "data.path",
+    "corrections": "data.corrections",
     "model": "model.name",
     "image_size": "model.image_size",
     "epochs": "train.epochs",
@@ -118,30 +127,66 @@ def compare(
 
 def predict(
     run: "str | Path | Result",
-    images: str | Path | Sequence[str | Path],
+    images: "Data | Sequence[str | Path]",
     *,
     out: str | Path | None = None,
     top_k: int = 1,
+    overrides: Mapping[str, Any] | None = None,
 ) -> "pd.DataFrame":
-    """Labels image files, and the images below folders. An unreadable one gets a row with its error."""
+    """Labels image files, and the images of folders and tables. An unreadable one gets a row with its error."""
     if top_k < 1:
         raise UserError(f"--top-k: should be 1 or more, not {top_k}.")
     from raytune_reg.results import prediction
 
-    files = prediction.collect_files([images] if isinstance(images, str | Path) else images)
+    sources = images if isinstance(images, Sequence) and not isinstance(images, str) else [_as_path(images)]
+    names, files = prediction.collect_files(sources, _load({}, {"data": ".", "overrides": overrides}).default.data)
     if out:
         prediction.check_csv_target(out)
-    table = prediction.predict_files(_open_model(run), files, top_k)
+    table = prediction.predict_files(_fast_model(run), names, files, top_k)
     if out:
         prediction.write_csv(out, table)
     return table
 
 
-def evaluate(run: "str | Path | Result", data: str | Path, *, split: str | None = None) -> "Evaluation":
-    """Scores a run's model on class folders. Of a folder with splits it takes test, unless `split` says otherwise."""
-    from raytune_reg.results.prediction import evaluate_folder
+def evaluate(
+    run: "str | Path | Result", data: Data, *, split: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> "Evaluation":
+    """Scores a run's model on labelled images. Of data with splits it takes test, unless `split` says otherwise."""
+    settings = _load({}, {"data": data, "overrides": overrides}).default.data
+    from raytune_reg.results.prediction import evaluate_source
 
-    return evaluate_folder(_open_model(run), _store(run), Path(data).expanduser(), split)
+    return evaluate_source(_fast_model(run), _store(run), settings, split)
+
+
+def inspect(
+    data: "Data | None" = None,
+    *,
+    corrections: str | Path | Sequence[str | Path] | None = None,
+    space: Source | None = None,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> "Inspection":
+    """Checks the data as a run would read and split it, and trains nothing."""
+    config = _load(
+        space or {}, {"data": data, "corrections": corrections, "seed": seed, "overrides": overrides}
+    ).default
+    from raytune_reg.data.inspection import inspect_samples
+    from raytune_reg.data.samples import load_samples
+
+    return inspect_samples(load_samples(config.data, config.train.seed))
+
+
+def export(run: "str | Path | Result", *, onnx: str | Path) -> float:
+    """Writes a run's model as ONNX. Returns how far onnxruntime's probabilities are from torch's."""
+    from raytune_reg.results.export import open_model
+    from raytune_reg.results.onnx_export import export_onnx
+
+    return export_onnx(open_model(_store(run)), Path(onnx).expanduser())
+
+
+def spaces() -> dict[str, str]:
+    """The text of each shipped space, by its name."""
+    return {name: path.read_text("utf-8") for name, path in shipped("space").items()}
 
 
 def download(space: Source | None = None, **settings: Unpack[Settings]) -> list[str]:
@@ -150,6 +195,10 @@ def download(space: Source | None = None, **settings: Unpack[Settings]) -> list[
     from raytune_reg.models.loading import create_classifier
 
     models = {config.model.name: config.model for config in loaded.corners()}
+    if (plan := loaded.default.search.plan) and not is_set(loaded.tree, "model.name"):
+        models = {
+            name: loaded.default.model.model_copy(update={"name": name, "image_size": 224}) for name in plan.models
+        }
     for model in models.values():
         create_classifier(model, ["a", "b"], seed=0)
     return list(models)
@@ -163,7 +212,19 @@ def _overrides(settings: Settings) -> dict[str, Any]:
     if unknown := [name for name in settings if name not in Settings.__annotations__]:
         raise TypeError(f"Unknown argument '{unknown[0]}'.{did_you_mean(unknown[0], Settings.__annotations__)}")
     flags = {key: value for name, key in _CONFIG_KEYS.items() if (value := settings.get(name)) is not None}
+    if "data.path" in flags:
+        flags["data.path"] = _as_path(flags["data.path"])
+    if flags.get("data.corrections") in ([], ()):  # what the command line gives for a flag that is absent
+        del flags["data.corrections"]
     return {**(settings.get("overrides") or {}), **flags}
+
+
+def _as_path(data: Any) -> str | Path:
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    from raytune_reg.data.parquet import store_frame
+
+    return store_frame(data)
 
 
 def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None:
@@ -186,11 +247,12 @@ def _run(
     return result
 
 
-def _open_model(run: "str | Path | Result") -> "Classifier":
+def _fast_model(run: "str | Path | Result") -> "Classifier":
+    from raytune_reg.models.folding import for_inference
     from raytune_reg.results.export import open_model
     from raytune_reg.training.hardware import pick_device
 
-    return open_model(_store(run)).to(pick_device())
+    return for_inference(open_model(_store(run)), pick_device())
 
 
 def _store(run: "str | Path | Result") -> "Store":

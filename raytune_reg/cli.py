@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import raytune_reg
-from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.errors import SearchFailed, UserError, did_you_mean
 
 app = typer.Typer(
     help="Fine-tune image models on few or mislabelled images.",
@@ -21,11 +21,14 @@ app = typer.Typer(
 )
 
 Space = Annotated[
-    str | None, Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: regsl]")
+    str | None, Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: auto]")
 ]
 Config = Annotated[str | None, Option(metavar="FILE", help="A YAML config, such as a run's best.yaml.")]
 Data = Annotated[
-    str | None, Option(metavar="FOLDER", help="Class folders, alone or in train/, val/ and test/. Without it: a demo.")
+    str | None, Option(metavar="SOURCE", help="Class folders, or a table of paths and labels. Without it: a demo.")
+]
+Corrections = Annotated[
+    list[str] | None, Option(metavar="FILE", help="An edited copy of label_issues.csv. Repeatable.")
 ]
 Out = Annotated[str | None, Option(metavar="FOLDER", help="The run folder, or an s3:// or gs:// address.")]
 Model = Annotated[str | None, Option(metavar="NAME|FOLDER", help="A timm model. [default: resnet18.tv_in1k]")]
@@ -48,6 +51,7 @@ def tune(
     context: typer.Context,
     space: Space = None,
     data: Data = None,
+    corrections: Corrections = None,
     out: Out = None,
     model: Model = None,
     image_size: ImageSize = None,
@@ -69,6 +73,7 @@ def train(
     context: typer.Context,
     config: Config = None,
     data: Data = None,
+    corrections: Corrections = None,
     out: Out = None,
     model: Model = None,
     image_size: ImageSize = None,
@@ -98,6 +103,7 @@ def compare(
     ] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="How many seeds to run each with. [default: 3]")] = None,
     data: Data = None,
+    corrections: Corrections = None,
     out: Out = None,
     model: Model = None,
     image_size: ImageSize = None,
@@ -118,9 +124,10 @@ def compare(
 def predict(
     context: typer.Context,
     run: Run,
-    images: Annotated[list[str], Argument(help="Image files, or folders of them.")],
+    images: Annotated[list[str], Argument(help="Image files, or folders or tables of them.")],
     out: Annotated[str | None, Option(metavar="FILE", help="Write the CSV here, not to standard output.")] = None,
     top_k: Annotated[int, Option(metavar="K", help="How many labels to give for each image.")] = 1,
+    assignments: Assignments = None,
 ) -> None:
     """Label new images: path,label,confidence,error."""
     table = _call(raytune_reg.predict, context)
@@ -138,11 +145,48 @@ def predict(
 def evaluate(
     context: typer.Context,
     run: Run,
-    data: Annotated[str, Option(metavar="FOLDER", help="Class folders, alone or in splits.")],
+    data: Annotated[str, Option(metavar="SOURCE", help="Class folders, or a table of paths and labels.")],
     split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: the last]")] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Score a run's model on labelled images."""
     print(_call(raytune_reg.evaluate, context))
+
+
+@app.command()
+def inspect(
+    context: typer.Context,
+    data: Data = None,
+    corrections: Corrections = None,
+    space: Annotated[str | None, Option(metavar="FILE|NAME", help="Take the data's settings from this.")] = None,
+    seed: Seed = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check the data, and train nothing."""
+    print(_call(raytune_reg.inspect, context))
+
+
+@app.command()
+def export(
+    context: typer.Context, run: Run, onnx: Annotated[str, Option(metavar="FILE", help="The file to write.")]
+) -> None:
+    """Write a run's model as ONNX."""
+    gap = _call(raytune_reg.export, context)
+    print(f"Wrote {onnx}. In onnxruntime, its probabilities are within {gap:.0e} of torch's.")
+
+
+@app.command()
+def spaces(name: Annotated[str | None, Argument(help="Print this one, to save and edit.")] = None) -> None:
+    """List the shipped search spaces."""
+    texts = raytune_reg.spaces()
+    if name is None:
+        for each, text in texts.items():
+            print(f"{each:16} {text.splitlines()[0].removeprefix('# ')}")
+        return
+    with _errors_as_messages():
+        if name not in texts:
+            raise UserError(f"{name}: not a shipped space ({', '.join(texts)}).{did_you_mean(name, texts)}")
+    sys.stdout.buffer.write(texts[name].encode())
 
 
 @app.command()

@@ -4,7 +4,21 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+)
+
+STAGES = 4
+"""Every backbone is divided into this many, by depth."""
+TORCHVISION = "torchvision:"
+"""Starts the name of a data set."""
 
 
 class Settings(BaseModel):
@@ -67,18 +81,41 @@ class NoiseSettings(Settings):
     auxiliary: ModelSettings = ModelSettings(image_size=96)
 
 
-class DataSettings(Settings):
+class ColumnSettings(Settings):
+    """Of a label table. None finds a usual header, and false ignores one."""
+
     path: str | None = None
+    label: str | None = None
+    split: Literal[False] | str | None = None
+    group: Literal[False] | str | None = None
+
+
+class SplitSizes(Settings):
+    train: Count
+    val: Count
+    test: Count
+
+
+def _absolute(path: str) -> str:
+    """So that best.yaml runs from any directory."""
+    path = path.removeprefix("file://")
+    return path if "://" in path or path.startswith(TORCHVISION) else str(Path(path).expanduser().resolve())
+
+
+Place = Annotated[str, AfterValidator(_absolute)]
+
+
+class DataSettings(Settings):
+    path: Place | None = None
+    image_folder: Place | None = None
+    columns: ColumnSettings = ColumnSettings()
+    case_variants: Literal["refuse", "merge", "keep"] = "refuse"
+    corrections: Annotated[list[Place], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = []
     val_fraction: Share = 0.2
     test_fraction: Share = 0.0
     train_size: Count | None = None
+    per_class: SplitSizes | None = None
     noise: NoiseSettings = NoiseSettings()
-
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str | None) -> str | None:
-        # So that best.yaml runs from any directory.
-        return path and str(Path(path).expanduser().resolve())
 
 
 class AugmentSettings(Settings):
@@ -86,6 +123,11 @@ class AugmentSettings(Settings):
     crop_scale: Portion = 0.35
     flip: bool = True
     vertical_flip: bool = False
+    rotate: bool = False
+
+    @property
+    def does_anything(self) -> bool:
+        return self.crop or self.flip or self.vertical_flip or self.rotate
 
 
 class TrainSettings(Settings):
@@ -94,25 +136,52 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive = 1e-4
     weight_decay: NonNegative = 0.0
-    schedule: Literal["step", "cosine", "constant"] = "step"
+    schedule: Literal["step", "cosine", "one_cycle", "constant"] = "step"
     layer_decay: Portion = 1.0
     patience: Count | None = None
     balance_classes: bool = False
     augment: AugmentSettings = AugmentSettings()
+    frozen_stages: Annotated[int, Field(ge=0, lt=STAGES), _NUMBER] = 0
     freeze_batch_norm: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32), _NUMBER] = 0
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "bf16", "fp32", "fp64"] = "auto"
+    cuda_graph: bool = False
+
+
+def _switch_to_block(value: Any) -> Any:
+    return {} if value in (True, "on") else None if value in (False, "off") else value
+
+
+class PlanSettings(Settings):
+    models: Annotated[list[str], Field(min_length=1)] = [ModelSettings().name]
+    image_sizes: Annotated[list[Count], Field(min_length=1)] = [64, 112, 168, 224]
+    epochs: Count = 10
+
+
+class FinishSettings(Settings):
+    soup: Count = 4
+    use_val: bool = True
 
 
 class SearchSettings(Settings):
     trials: Count = 20
     time_budget: Seconds | None = None
     stages: list[str] = Field(default=[])
+    starts: list[dict[str, JsonValue]] = Field(default=[])
+    plan: Annotated[PlanSettings | None, BeforeValidator(_switch_to_block)] = None
+    finish: Annotated[FinishSettings | None, BeforeValidator(_switch_to_block)] = None
     prune: bool = True
     grace_epochs: Count | None = None
-    reduction: Annotated[int, Field(ge=2)] = 2
+    reduction: Annotated[int, Field(ge=2)] = 4
+    flat_epochs: Count | None = None
+    share_epochs: bool = True
     workers_per_trial: Count = 1
     concurrency: Count | None = None
     cpus_per_worker: Count | None = None
-    gpus_per_worker: Annotated[float, Field(ge=0, le=1), _NUMBER] | None = None
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1), _NUMBER] | Literal["measured"] | None = None
+
+
+def modest_concurrency(trials: int) -> int:
+    """TPE learns only from trials that have ended, so beyond a few at once, spare cores become threads."""
+    return max(2, -(-trials // 4))

@@ -14,11 +14,12 @@ from rich.table import Table
 
 from raytune_reg.config.space import Space
 from raytune_reg.data.demo import demo_folder
+from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples
-from raytune_reg.errors import some_of
 from raytune_reg.results.events import EpochDone, Event, TrialEnded
 from raytune_reg.results.export import Result
 from raytune_reg.results.history import History
+from raytune_reg.results.wording import describe_result
 from raytune_reg.search.coordinator import Coordinator
 
 if TYPE_CHECKING:
@@ -47,12 +48,16 @@ class Terminal:
 
     def describe(self, space: Space, samples: Samples) -> None:
         self.announce_demo(space)
-        counts = ", ".join(f"{samples.count(split):,} {split}" for split in ("train", "val", "test"))
-        self.note(f"Data: {len(samples.classes):,} classes ({some_of(samples.classes, 3)}); {counts} images")
+        inspection = inspect_samples(samples)
+        self.note(inspection.headline())
+        if space.default.data.corrections:
+            self.note(f"Corrections: {samples.relabelled:,} labels changed, {samples.dropped:,} images dropped")
         if space.default.data.path and (noise := space.default.data.noise).rate:
             self.note(f"Making {noise.rate:.0%} of the labels wrong on purpose, as data.noise.rate asks.", "yellow")
-        if samples.skipped:
-            self.note(f"Skipped {len(samples.skipped):,} (not images in class folders): {some_of(samples.skipped, 3)}")
+        for line in inspection.warnings():
+            self.note(line, "yellow")
+        if inspection.conflicts or inspection.leaks:
+            self.note("`raytune-reg inspect` lists them.", "yellow")
 
     @contextmanager
     def watch(self, coordinator: Coordinator) -> Iterator[None]:
@@ -69,19 +74,14 @@ class Terminal:
         self.note("")
         if result.halted:
             self.note(f"Stopped early ({result.halted}); this is the best model so far.", "yellow")
-        origin = f"epoch {summary['best_epoch']}"
-        if summary["trials"] > 1:
-            origin = f"trial {summary['best_trial']}, {origin}; the default config: "
-            origin += _percent(summary["default_val_accuracy"])
-        if result.val_accuracy is not None:
-            self.note(f"Validation accuracy: {_percent(result.val_accuracy)} ({origin})")
-        if result.test_accuracy is not None:
-            self.note(f"Test accuracy: {_percent(result.test_accuracy)}", "bold")
-        elif result.val_accuracy is not None:
-            self.note("That score chose the model, so it flatters it. For a fair one: --set data.test_fraction=0.2")
+        for index, line in enumerate(describe_result(summary)):
+            self.note(line, None if index else "bold")
         self.note(
             f"Model: {result.folder}/model   ({summary['epochs_trained']} epochs in {_clock(summary['seconds'])})"
         )
+        if summary["labels_flagged"] is not None:
+            self.note(f"Labels to re-check: {summary['labels_flagged']:,} flagged in {result.folder}/label_issues.csv")
+        self.note(f"Report: {result.folder}/report.html")
         if result.store.exists("relabelling.csv"):
             self.note(f"How many of its new labels were right, by epoch: {result.folder}/relabelling.csv")
         images = "NEW_IMAGES" if result.best_config["data"]["path"] else shlex.quote(str(demo_folder()))

@@ -2,6 +2,13 @@ import pytest
 from support import write_images
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYTUNE_REG_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """Three classes that differ in colour, in train/, val/ and test/. Read it; copy it to change it."""

@@ -16,6 +16,7 @@ from raytune_reg.methods.base import Setup
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.settings import TrainSettings
 from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.scores import val_metrics
 from raytune_reg.training.trainer import Trainer
 
 CLASSES = ("blue", "green", "red")
@@ -48,14 +49,14 @@ def tiny(data, methods=None, search=None, **train):
 def make_trainer(tree, ranks=CPU):
     space = load_space(tree, {})
     inputs, config = Inputs(space.default), space.default
-    return Trainer(config, inputs.model(config), inputs.images(config), ranks)
+    return Trainer(config, *inputs.for_trial(config), ranks)
 
 
 def run_epochs(trainer, epochs):
     history = []
     for epoch in epochs:
         list(trainer.train_epoch(epoch))
-        history.append(trainer.end_epoch())
+        history.append(trainer.end_epoch() | val_metrics(trainer.validate()))
     return history
 
 

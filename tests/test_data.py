@@ -10,15 +10,16 @@ from PIL import Image
 from support import CLASSES, write_images
 
 from raytune_reg import UserError, randomness
-from raytune_reg.data import augment, decoding
+from raytune_reg.data import augment
+from raytune_reg.data.image_files import open_image
 from raytune_reg.data.samples import load_samples
 from raytune_reg.settings import AugmentSettings, DataSettings
 from raytune_reg.training.noise import flip_labels, inject_noise
 
 
 def load(root, seed=0, **data):
-    data = DataSettings(**data)
-    return inject_noise(load_samples(root, data, seed), data.noise, seed)
+    data = DataSettings(path=str(root), **data)
+    return inject_noise(load_samples(data, seed), data.noise, seed)
 
 
 def test_missing_splits_are_cut_by_class_and_by_seed(tmp_path):
@@ -131,19 +132,19 @@ def test_exif_rotation_is_undone(tmp_path, picture, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     picture.transpose(Image.Transpose[stored]).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(decoding.open_image(tmp_path / "a.png"), picture)
+    assert np.array_equal(open_image(tmp_path / "a.png"), picture)
 
 
 @pytest.mark.parametrize("bits", [12, 16])
 def test_deep_grey_keeps_its_contrast(tmp_path, picture, bits):
     grey = np.asarray(picture)[..., 0]
     Image.fromarray((grey / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / "a.png")
-    assert np.array_equal(np.asarray(decoding.open_image(tmp_path / "a.png"))[..., 1], grey)
+    assert np.array_equal(np.asarray(open_image(tmp_path / "a.png"))[..., 1], grey)
 
 
 def test_transparency_shows_white(tmp_path):
     Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "a.png")
-    assert decoding.open_image(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
+    assert open_image(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
 
 
 def crop_all(pixels, aspect=1.0, **switches):

@@ -2,7 +2,9 @@
 
 import inspect
 import weakref
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -12,6 +14,7 @@ from support import make_trainer, run_epochs, setup_of, tiny
 from raytune_reg import methods
 from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import parse_config
+from raytune_reg.methods.base import Probe
 from raytune_reg.results import checkpoints
 from raytune_reg.results.store import Store
 from raytune_reg.training.objective import Objective
@@ -37,6 +40,7 @@ NEUTRAL = {
     "sat": {"start_epoch": 99},
     "sce": {"forward_weight": 1, "reverse_weight": 0},
 }
+SPACE_OF = {"constraint": "regsl", "self_labeling": "regsl", "probe_start": "auto"}
 CASES = {name: {name: ACTIVE.get(name, {})} for name in methods.names()}
 CASES["regsl+sefar"] = CASES["constraint"] | CASES["self_labeling"] | CASES["sefar"]
 CASES["one block+second head"] = {"surgical": {"block": 1}, "sefar": {"predict_with": "masked_second"}}
@@ -57,14 +61,15 @@ def in_float64(data, case):
 @every_case
 def test_it_changes_training(data, case):
     plain, changed = (final_state(tiny(data, blocks, epochs=9))["weights"] for blocks in ({}, CASES[case]))
-    assert not torch.equal(plain["conv1.0.weight"], changed["conv1.0.weight"])
+    assert not torch.equal(plain["fc.weight"], changed["fc.weight"])
+    assert case == "linear_probe" or not torch.equal(plain["conv1.0.weight"], changed["conv1.0.weight"])
 
 
 @pytest.mark.parametrize("name", methods.names())
 def test_it_has_a_card_and_a_space_and_takes_sefar_and_the_constraint(data, name):
     card = inspect.getmodule(methods.find(name)).__doc__
     assert all(f"\n{heading}: " in card for heading in ("Formula", "Paper", "Ranges", "Departures"))
-    assert name in load_space("regsl" if name in ("constraint", "self_labeling") else name, {}).default.methods
+    assert name in load_space(SPACE_OF.get(name, name), {}).default.methods
     extras = {"sefar": {}} | ({} if name == "pgm" else CASES["constraint"])
     assert "loss/sefar_distillation" in run_epochs(make_trainer(tiny(data, extras | CASES[name])), [1])[0]
 
@@ -127,7 +132,8 @@ def test_a_step_reads_no_value_on_the_host(data, case):
     tree, meta = tiny(data, {"delta": {"attention": False}} if case == "delta" else CASES[case]), torch.device("meta")
     model = make_trainer(tiny(data)).model.to(meta)
     labels = torch.zeros(36, dtype=torch.long, device=meta)
-    objective = Objective(parse_config(tree), setup_of(model, labels), Ranks(meta), bf16=False)
+    setup = replace(setup_of(model, labels), probe=Probe(np.ones((36, 3), np.float32), 1.0))
+    objective = Objective(parse_config(tree), setup, Ranks(meta), False, labels)
     for method in objective.methods.values():
         method.start_epoch(3)
     sum(objective(torch.empty(9, 3, 32, 32, device=meta), labels[:9]).values()).backward()

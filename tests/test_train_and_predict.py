@@ -37,7 +37,7 @@ def test_pretrained_weights_learn_the_demo(tmp_path):
 def test_the_run_folder(finished_run):
     summary = json.loads(Path(finished_run.folder, "summary.json").read_text())
     scores = [event["metrics"]["val/accuracy"] for event in events(Path(finished_run.folder), "epoch_done")]
-    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (1, 1, 6)
+    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (2, 1, 6)
     assert summary["val_accuracy"] == max(scores)
     assert finished_run.trials[["trial", "status", "epochs"]].values.tolist() == [[0, "complete", 6]]
 
@@ -143,7 +143,7 @@ def test_every_unreadable_image_is_listed_before_anything_is_written(data, tmp_p
         (["tune", "--set", "train.rl=1"], "train.rl"),
         (["tune", "--set", "train.lr"], "key=value"),
         (["tune", "--resume"], "--out"),
-        (["tune", "--model", "test_vit", "--set", "model.pretrained=false", "--set", "data.val_fraction=0"], "val"),
+        (["tune", "--space", "regsl", "--set", "data.val_fraction=0"], "val"),
         (["train", "--config", "regsl"], "methods.constraint.radius"),
         (["evaluate", "nowhere", "--data", "."], "nowhere"),
     ],

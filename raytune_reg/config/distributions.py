@@ -44,6 +44,9 @@ class Range(Dimension):
             value = self.low + (self.high - self.low) * position
         return round(value) if self.whole else min(max(value, self.low), self.high)
 
+    def param_for(self, value: Any) -> float | None:
+        return value if _is_number(value, self.whole) and self.low <= value <= self.high else None
+
     def samples(self) -> list[float]:
         # The odd position catches a float range on a key that takes whole numbers.
         return [self.low, self.high, self.at(1 / math.pi)]
@@ -57,6 +60,9 @@ class Choice(Dimension):
 
     def at(self, position: float) -> float:
         return int(position * len(self.options))
+
+    def param_for(self, value: Any) -> float | None:
+        return self.options.index(value) if value in self.options else None
 
     def samples(self) -> list[float]:
         return list(range(len(self.options)))

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from raytune_reg.errors import UserError, did_you_mean, first_line
+from raytune_reg.text import read_text
 
 MAX_BYTES = 100_000
 MAX_VALUES = 10_000
@@ -45,19 +46,19 @@ def read_file(name: str | Path, kind: Literal["space", "experiment"] = "space") 
         path = known[str(name)]
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{name}: a config may hold at most {MAX_BYTES:,} bytes.")
-    return parse_yaml(path.read_bytes(), str(name))
+    return parse_yaml(read_text(path), str(name))
 
 
-def parse_yaml(text: str | bytes, source: str) -> Any:
+def parse_yaml(text: str, source: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        tree = yaml.load(text)
+        tree = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except (YAMLError, ValueError, TypeError, LookupError, AssertionError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or first_line(error)
-        raise UserError(f"{where}: not valid YAML in UTF-8: {problem}") from None
+        raise UserError(f"{where}: not valid YAML: {problem}") from None
     _check_size(tree, source)
     return tree
 

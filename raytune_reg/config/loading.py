@@ -21,10 +21,19 @@ DEMO_SETTINGS = {
     "data.train_size": 240,
     "data.noise.rate": 0.4,
     "data.noise.in_val": True,
+    "model.name": "resnet18.tv_in1k",
     "model.image_size": 32,
     "train.augment.flip": False,
     "train.augment.crop_scale": 0.7,
     "search.time_budget": "280s",
+}
+# The papers' splits, for the data sets that do not come with all three.
+_PAPER_SPLITS: dict[str, dict[str, Any]] = {
+    "torchvision:caltech256": {"data.per_class": {"train": 30, "val": 20, "test": 20}},
+    "torchvision:cars": {"data.val_fraction": 0.1},
+    "torchvision:cifar10": {"data.val_fraction": 0.1},
+    "torchvision:cifar100": {"data.val_fraction": 0.1},
+    "torchvision:eurosat": {"data.test_fraction": 0.8},
 }
 
 
@@ -38,8 +47,9 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
     tree = _plain(tree)
     try:
         space = Space(tree)
-        if space.default.data.path is None:
-            for key, value in DEMO_SETTINGS.items():
+        path = space.default.data.path
+        if assumed := DEMO_SETTINGS if path is None else _PAPER_SPLITS.get(path.lower()):
+            for key, value in assumed.items():
                 tree = _assign(tree, key.split("."), value, replace=False)
             space = Space(tree)
         list(space.corners())
@@ -48,6 +58,18 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
         from_flag = any(f"{flag}.".startswith(f"{key}.") or key.startswith(f"{flag}.") for flag in overrides)
         raise UserError(str(error) if from_flag else f"{label}: {error}") from None
     return space
+
+
+def value_in(tree: Any, key: str, absent: Any = None) -> Any:
+    for name in key.split("."):
+        if not isinstance(tree, dict) or (name not in tree and not kind_of(tree)):
+            return absent
+        tree = tree.get(name, tree)  # a choice between blocks speaks for every key below it
+    return tree
+
+
+def is_set(tree: dict[str, Any], key: str) -> bool:
+    return value_in(tree, key, ...) is not ...
 
 
 def _plain(node: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import Field, SerializeAsAny, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from raytune_reg import methods
 from raytune_reg.config.distributions import KINDS
 from raytune_reg.errors import UserError, did_you_mean
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.settings import DataSettings, ModelSettings, SearchSettings, Settings, TrainSettings
 
 _S = TypeVar("_S", bound=Settings)
@@ -19,27 +20,38 @@ class Config(Settings):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
-    methods: dict[str, SerializeAsAny[Settings]] = Field(default={})
+    methods: dict[str, SerializeAsAny[MethodSettings]] = Field(default={})
     search: SearchSettings = SearchSettings()
 
     def training_tree(self) -> dict[str, Any]:
         """Plain values, with the defaults spelled out so that a later change to one cannot alter the run."""
         return self.model_dump(mode="json", exclude={"search"})
 
+    @property
+    def trains_head_only(self) -> bool:
+        chosen = self.methods.values()
+        return any(each.freezes_backbone for each in chosen) and not any(each.needs_backbone for each in chosen)
+
+    @property
+    def needs_probe(self) -> bool:
+        return any(each.needs_probe for each in self.methods.values())
+
+    def method_scalars(self) -> dict[str, float]:
+        return {f"{name}/{key}": x for name, settings in self.methods.items() for key, x in settings.scalars().items()}
+
 
 def parse_config(tree: dict[str, Any]) -> Config:
-    # The fixed sections go first, because looking up a method loads torch.
     config = validate(Config, {**tree, "methods": {}}, "")
     blocks = tree.get("methods") or {}
     if not isinstance(blocks, dict):
         raise UserError("methods: should be a block of methods, such as {constraint: {radius: 1}}.")
     chosen = {}
     for name, block in blocks.items():
-        settings = methods.find(name).Settings
+        settings = methods.settings_of(name)
         if not is_off(block):
             chosen[name] = validate(settings, {} if block in (True, "on") else block, f"methods.{name}.")
     for first, second in itertools.combinations(chosen, 2):
-        if both := methods.find(first).decisions() & methods.find(second).decisions():
+        if both := methods.decisions(first) & methods.decisions(second):
             raise UserError(f"methods: {first} and {second} cannot be combined, because both decide {min(both)}.")
     # The order of hooks, and so the result, must not depend on the order in the file.
     return config.model_copy(update={"methods": dict(sorted(chosen.items()))})
@@ -51,17 +63,26 @@ def is_off(block: Any) -> bool:
 
 def default_of(key: str) -> Any:
     """The value that a dotted key has when nothing sets it; None for an unknown key."""
+    return _defaults_near(key).get(key)
+
+
+def is_known(key: str) -> bool:
+    return key in _defaults_near(key)
+
+
+def _defaults_near(key: str) -> dict[str, Any]:
     match key.split("."):
         case ["methods", name, *_] if name in methods.names():
-            return dict(_defaults(methods.find(name).Settings, f"methods.{name}.")).get(key)
-    return dict(_defaults(Config, "")).get(key)
+            return {f"methods.{name}": None, **dict(_defaults(methods.settings_of(name), f"methods.{name}."))}
+    return dict(_defaults(Config, ""))
 
 
 def _defaults(settings: type[Settings], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, field in settings.model_fields.items():
         yield prefix + name, field.default
-        if isinstance(field.default, Settings):
-            yield from _defaults(type(field.default), f"{prefix}{name}.")
+        for kind in get_args(field.annotation) or [field.annotation]:
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                yield from _defaults(kind, f"{prefix}{name}.")
 
 
 def validate(settings: type[_S], block: Any, prefix: str) -> _S:

@@ -6,7 +6,7 @@ from typing import Any
 
 from raytune_reg.config import distributions
 from raytune_reg.config.distributions import Choice, Params, Range
-from raytune_reg.config.schema import Config, default_of, parse_config
+from raytune_reg.config.schema import Config, default_of, is_known, parse_config
 from raytune_reg.errors import UserError
 
 # Trials are compared on the same images, in the same order, under the same rules.
@@ -33,6 +33,7 @@ class Space:
         for stage in self.default.search.stages:
             if not any(dimension.is_under(stage) for dimension in self.dimensions):
                 raise UserError(f"search.stages: nothing is searched under '{stage}'.")
+        self.starts = [self._start(values) for values in self.default.search.starts]
 
     @property
     def searched_keys(self) -> list[str]:
@@ -71,6 +72,16 @@ class Space:
         for dimension in self.dimensions:
             for value in dimension.samples():
                 yield self.at({**dimension.conditions, dimension.name: value}).config()
+
+    def _start(self, values: dict[str, Any]) -> Params:
+        """A key that is not searched, since a flag has pinned it, keeps its value."""
+        params: Params = {}
+        for key in (key for key in values if key not in self.searched_keys and not is_known(key)):
+            raise UserError(f"search.starts: '{key}' is not a key of the config.")
+        for dimension in (dimension for dimension in self.dimensions if dimension.key in values):
+            if (param := dimension.param_for(values[dimension.key])) is not None:
+                params[dimension.name] = param
+        return params
 
     def _parse(self, node: Any, key: str, conditions: Params) -> Any:
         if kind := distributions.kind_of(node):

@@ -1,4 +1,4 @@
-"""Random crops and flips, as one resampling of a whole batch on the device."""
+"""Random crops, flips and quarter turns, as one resampling of a whole batch on the device."""
 
 import math
 
@@ -14,7 +14,7 @@ _MAX_LOG_RATIO = math.log(4 / 3)
 
 def draw_crops(settings: AugmentSettings, aspects: Tensor, key: int) -> Tensor:
     """For every image, the affine map from the model's input to the part of the image that fills it."""
-    area, ratio, x, y, flip, vertical_flip = randomness.uniform(key, torch.arange(len(aspects)), 6).T
+    area, ratio, x, y, flip, vertical_flip, turn = randomness.uniform(key, torch.arange(len(aspects)), 7).T
     # Width and height are shares of the whole image. With no crop they give validation's centre square.
     width, height = (1 / aspects).clamp(max=1), aspects.clamp(max=1)
     crops = torch.zeros(len(aspects), 2, 3)
@@ -28,6 +28,10 @@ def draw_crops(settings: AugmentSettings, aspects: Tensor, key: int) -> Tensor:
         crops[:, 1, 2] = (2 * y - 1) * (1 - height)
     crops[:, 0, 0] = torch.where((flip < 0.5) & settings.flip, -width, width)
     crops[:, 1, 1] = torch.where((vertical_flip < 0.5) & settings.vertical_flip, -height, height)
+    if settings.rotate:
+        angle = (4 * turn).floor() * math.pi / 2
+        cos, sin = angle.cos().round(), angle.sin().round()
+        crops[:, :, :2] = crops[:, :, :2] @ torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
     return crops
 
 

@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from PIL import Image
+
+from raytune_reg.data import cache
 
 
 def demo_folder() -> Path:
-    folder = platformdirs.user_cache_path("raytune_reg", ensure_exists=True) / "digits"
+    folder = cache.root() / "digits"
     if not folder.is_dir():
         from sklearn.datasets import load_digits
 

@@ -5,12 +5,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 
+from raytune_reg.data.listing import LabelledFile, Listing
 from raytune_reg.errors import UserError, some_of
 
-# HEIC is listed so that such photos are reported as unreadable, not passed over.
 IMAGE_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
 )
@@ -25,31 +24,16 @@ SPLIT_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class LabelledFile:
-    path: str
-    label: str
-    split: str | None
-
-
-@dataclass(frozen=True)
-class Listing:
-    files: list[LabelledFile]
-    skipped: list[str]
-    """Hidden files, files that are not images, and images outside any class folder."""
-
-
 def find_images(root: Path) -> tuple[list[PurePosixPath], list[str]]:
     """The images below a folder and all that was passed over, sorted and relative to it."""
     if not root.is_dir():
         raise UserError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}.")
     images, skipped = [], []
-    for path in _walk(root, ()):
-        relative = PurePosixPath(path.relative_to(root).as_posix())
-        if path.suffix.lower() in IMAGE_SUFFIXES and not _is_hidden(path):
-            images.append(relative)
+    for path in _walk(root, PurePosixPath(), ()):
+        if path.suffix.lower() in IMAGE_SUFFIXES and not is_hidden(path.name):
+            images.append(path)
         else:
-            skipped.append(printable(relative))
+            skipped.append(printable(path))
     return images, skipped
 
 
@@ -67,9 +51,7 @@ def list_class_folders(root: Path) -> Listing:
             # macOS stores accents decomposed; the same name must be the same class.
             label = unicodedata.normalize("NFC", image.parts[depth])
             files.append(LabelledFile(str(image), label, splits.get(image.parts[0])))
-    if not files:
-        raise UserError(f"{root}: no images in class folders, such as {root / 'cat' / '1.jpg'}.")
-    return Listing(files, skipped)
+    return Listing(root, files, skipped)
 
 
 def printable(path: PurePath) -> str:
@@ -80,7 +62,7 @@ def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:
     """Maps top folders to splits. One that holds its images directly is a class: "train" may be a vehicle."""
     total = Counter(image.parts[0] for image in images if len(image.parts) > 1)
     nested = Counter(image.parts[0] for image in images if len(image.parts) > 2)
-    named = {name: split for name in total if (split := _split_in(name))}
+    named = {name: split for name in total if (split := split_in(name))}
     splits = {name: split for name, split in named.items() if nested[name] > total[name] / 2}
     others = [name for name in total if name not in named]
     if len(set(splits.values())) < len(splits):
@@ -95,26 +77,26 @@ def _split_folders(root: Path, images: list[PurePosixPath]) -> dict[str, str]:
     return splits
 
 
-def _split_in(name: str) -> str | None:
+def split_in(name: str) -> str | None:
     """Finds the split in names such as `Test`, `seg_train` and `valid set`."""
     found = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None
 
 
-def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(folder: Path, relative: PurePosixPath, parents: tuple[Path, ...]) -> Iterator[PurePosixPath]:
     """Follows links, except those that lead back up. A folder to pass over is given as one entry."""
     real = folder.resolve()
     if real in parents:
         return
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if path.is_dir() and not _is_hidden(path) and not _is_our_output(path):
-            yield from _walk(path, (*parents, real))
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_dir() and not is_hidden(entry.name) and not _is_our_output(Path(entry)):
+            yield from _walk(Path(entry), relative / entry.name, (*parents, real))
         else:
-            yield path
+            yield relative / entry.name
 
 
-def _is_hidden(path: Path) -> bool:
-    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def _is_our_output(folder: Path) -> bool:

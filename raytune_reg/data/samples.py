@@ -1,19 +1,25 @@
 """The one table of a run: each image with its label and split."""
 
-import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from raytune_reg.data.folders import Listing, list_class_folders
+from raytune_reg.data import decoding, duplicates, sources
+from raytune_reg.data.corrections import read_corrections
+from raytune_reg.data.listing import LabelledFile
+from raytune_reg.data.splitting import UNUSED, Indices, Splits, cut_splits
+from raytune_reg.data.survey import survey
 from raytune_reg.errors import UserError, did_you_mean, some_of
 from raytune_reg.settings import DataSettings
 
-Indices = NDArray[np.int64]
+MAX_CLASSES = 10_000
+STORED_COLUMNS = ["path", "label", "split", "digest"]
 
 
 @dataclass(frozen=True)
@@ -21,20 +27,26 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """path, label, split and digest. An image's id is its position within its split."""
+    """path, label, split and the survey's columns. An image's id is its position within its split."""
     skipped: list[str]
     true_train_labels: Indices
     """Before any noise was injected. Only reports may use them."""
+    relabelled: int = 0
+    dropped: int = 0
+    """By the user's corrections."""
 
     def count(self, split: str) -> int:
-        return len(self._column(split, "path"))
+        return len(self.column(split, "split"))
 
-    def files(self, split: str) -> list[Path]:
-        return [self.root / path for path in self._column(split, "path").to_pylist()]
+    def files(self, split: str) -> list[str]:
+        return full_paths(self.root, self.column(split, "path").to_pylist())
 
     def labels(self, split: str) -> Indices:
-        positions = pc.index_in(self._column(split, "label"), pa.array(self.classes))
+        positions = pc.index_in(self.column(split, "label"), pa.array(self.classes))
         return positions.to_numpy().astype(np.int64)
+
+    def column(self, split: str, name: str) -> pa.ChunkedArray:
+        return self.table[name].filter(pc.equal(self.table["split"], split))
 
     def with_labels(self, split: str, labels: Indices) -> "Samples":
         names = pa.array([self.classes[label] for label in labels], pa.string())
@@ -42,71 +54,74 @@ class Samples:
         column = pc.replace_with_mask(self.table["label"], rows, names)
         return replace(self, table=self.table.set_column(1, "label", column))
 
-    def _column(self, split: str, name: str) -> pa.ChunkedArray:
-        return self.table.filter(pc.field("split") == split)[name]
+    def decode(self, splits: Sequence[str], view: decoding.View) -> decoding.Decoded:
+        digests = [digest for split in splits for digest in self.column(split, "digest").to_pylist()]
+        return decoding.decode_cached([file for split in splits for file in self.files(split)], digests, view)
+
+    def refuse_unreadable(self) -> None:
+        used = self.table.filter(pc.field("split") != UNUSED)
+        decoding.refuse_unreadable(full_paths(self.root, used["path"].to_pylist()), used["error"].to_pylist())
 
 
-def load_samples(root: Path, settings: DataSettings, seed: int) -> Samples:
-    listing = list_class_folders(root)
-    splits = np.array([file.split or "train" for file in listing.files], dtype=object)
+def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
+    """A run that resumes gives its `earlier` table, and keeps those splits if the files are the same."""
+    listing = sources.list_source(settings)
+    source, paths = settings.path or listing.root, [file.path for file in listing.files]
     classes = sorted({file.label for file in listing.files if file.split in (None, "train")})
-    if len(classes) < 2:
-        found = f"only {some_of(classes)}" if classes else "none"
-        raise UserError(f"{root}: training needs two or more class folders with images; found {found}.")
-    labels = label_indices(root, listing, classes, "the training images")
-    digests = np.array([file_digest(root / file.path) for file in listing.files])
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        found = f"only {some_of(classes)}" if len(classes) == 1 else f"{len(classes):,}"
+        hint = sources.table_hint(source, listing)
+        raise UserError(f"{source}: training needs 2 to {MAX_CLASSES:,} classes with images; found {found}.{hint}")
+    labels = label_indices(listing.root, listing.files, classes, "the training images")
+    table = survey(full_paths(listing.root, paths))
 
-    # A stream for each purpose, so that a change to one setting leaves the other draws as they were.
-    test_rng, val_rng, size_rng = np.random.default_rng(seed).spawn(3)
-    for split, fraction, rng in (("test", settings.test_fraction, test_rng), ("val", settings.val_fraction, val_rng)):
-        if fraction and split not in splits:
-            splits[_cut(np.flatnonzero(splits == "train"), labels, digests, fraction, rng)] = split
-            if split not in splits:
-                raise UserError(f"{root}: too few different images to cut a {split} split from.")
-    if not settings.val_fraction:
-        splits[splits == "val"] = "unused"
-    if settings.train_size:
-        rows = np.flatnonzero(splits == "train")
-        if settings.train_size > len(rows):
-            raise UserError(f"data.train_size: {settings.train_size} is more than the {len(rows)} there are.")
-        splits[size_rng.permutation(rows)[settings.train_size :]] = "unused"
+    if earlier and earlier["path"].to_pylist() == paths:
+        splits = earlier["split"].to_numpy()
+    else:
+        together = [table["twins"].to_pylist(), [file.group for file in listing.files]]
+        groups = duplicates.components(len(paths), list(map(duplicates.same_values, together)))
+        given = np.array([file.split or "train" for file in listing.files], dtype=object)
+        splits = cut_splits(given, labels, groups, settings, seed)
 
-    table = pa.table(
-        {
-            "path": [file.path for file in listing.files],
-            "label": [classes[label] for label in labels],
-            "split": splits.tolist(),
-            "digest": digests.tolist(),
-        }
-    )
-    return Samples(root, classes, table, listing.skipped, labels[splits == "train"])
+    # After the cut, so that a corrected run has the splits of the run before it.
+    names, relabelled, dropped = _correct(settings, paths, [classes[label] for label in labels], splits)
+    if settings.corrections:
+        classes = sorted({name for name, split in zip(names, splits, strict=True) if split != UNUSED})
+    for position, column in enumerate([paths, names, splits.tolist()]):
+        table = table.add_column(position, STORED_COLUMNS[position], pa.array(column, pa.string()))
+    samples = Samples(listing.root, classes, table.combine_chunks(), listing.skipped, labels, relabelled, dropped)
+    return replace(samples, true_train_labels=samples.labels("train"))
 
 
-def label_indices(root: Path, listing: Listing, classes: list[str], owner: str) -> Indices:
-    index = {name: position for position, name in enumerate(classes)}
-    if stranger := next((file for file in listing.files if file.label not in index), None):
-        raise UserError(
-            f"{root / stranger.path}: '{stranger.label}' is not a class of {owner}."
-            + did_you_mean(stranger.label, classes)
-        )
-    return np.array([index[file.label] for file in listing.files], dtype=np.int64)
+def full_paths(root: Path, paths: Sequence[str]) -> list[str]:
+    folder = str(root)
+    return [os.path.join(folder, path) for path in paths]  # noqa: PTH118 (a Path for each of many files is slow)
 
 
-def _cut(
-    rows: Indices, labels: Indices, digests: NDArray[np.str_], fraction: float, rng: np.random.Generator
-) -> Indices:
-    """That share of each class: at least one image, and never the last. Copies of a file stay together."""
-    originals = rng.permutation(rows[np.sort(np.unique(digests[rows], return_index=True)[1])])
-    taken = []
-    for label in np.unique(labels[originals]):
-        members = originals[labels[originals] == label]
-        taken += members[: min(max(1, round(fraction * len(members))), len(members) - 1)].tolist()
-    return rows[np.isin(digests[rows], digests[taken])]
+def label_indices(root: Path, files: Sequence[LabelledFile], classes: list[str], owner: str) -> Indices:
+    """A label matches its class in any letter case, unless two classes differ in nothing else."""
+    exact, loose = {name: position for position, name in enumerate(classes)}, defaultdict(list)
+    for name, position in exact.items():
+        loose[name.casefold()].append(position)
+    for file in (file for file in files if file.label not in exact):
+        if len(matches := loose[file.label.casefold()]) != 1:
+            hint = did_you_mean(file.label, classes)
+            raise UserError(f"{root / file.path}: '{file.label}' is not a class of {owner}.{hint}")
+        exact[file.label] = matches[0]
+    return np.array([exact[file.label] for file in files], dtype=np.int64)
 
 
-def file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    except OSError:
-        return ""  # decoding lists it, together with every other unreadable file
+def _correct(settings: DataSettings, paths: list[str], given: list[str], splits: Splits) -> tuple[list[str], int, int]:
+    """The labels, and how many were changed and dropped. A dropped image's split changes in place."""
+    names, dropped = list(given), set()
+    for file in settings.corrections:
+        corrections = read_corrections(Path(file), paths, sorted(set(given)))
+        if all(label == given[row] for row, label in corrections.items()):
+            raise UserError(f"{file}: changes no label. Type the right class, or 'drop', in its given_label column.")
+        for row, label in corrections.items():
+            names[row] = label or names[row]
+        dropped |= {row for row, label in corrections.items() if label is None}
+    splits[list(dropped)] = UNUSED
+    if dropped and len({name for name, split in zip(names, splits, strict=True) if split == "train"}) < 2:
+        raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
+    return names, sum(new != old for new, old in zip(names, given, strict=True)), len(dropped)

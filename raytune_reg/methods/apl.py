@@ -12,15 +12,12 @@ from torch import Tensor
 
 from raytune_reg.methods.base import Method
 from raytune_reg.methods.sce import reverse_cross_entropy
-from raytune_reg.settings import NonNegative
+from raytune_reg.methods.settings import AplSettings
 
 
 class Apl(Method):
-    class Settings(Method.Settings):
-        active_weight: NonNegative = 1.0
-        passive_weight: NonNegative = 1.0
-
-    settings: Settings
+    Settings = AplSettings
+    settings: AplSettings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         log_p = logits.log_softmax(1)

@@ -4,18 +4,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from raytune_reg import settings
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models.classifier import Classifier
+from raytune_reg.settings import TrainSettings
 
-# What only one method of a config can decide. The words end an error message.
-LOSS = "the loss"
-LABELS = "which labels to trust"
-RADII = "how far the weights may move"
-TRAINED_LAYERS = "which layers train"
+
+@dataclass(frozen=True)
+class Probe:
+    posterior: NDArray[np.float32]
+    """[training images, classes]"""
+    lr_scale: float
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,13 @@ class Setup:
     model: Classifier
     """With its starting weights, on its device."""
     labels: Tensor
-    """The given label of each training image, by id."""
-    train: settings.TrainSettings
+    """The given label of each training image, by id. After a probe, the one that it believes."""
+    train: TrainSettings
     images: Callable[[Tensor], Tensor]
     """The training images with these ids, not augmented, as the model takes them."""
     memo: dict[str, Any] = field(default_factory=dict)
     """Outlives the trial: later trials in this process with the same model and data get the same one."""
+    probe: Probe | None = None
 
     def batches(self, ids: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for part in ids.split(self.train.batch_size):
@@ -68,11 +73,7 @@ class Method(nn.Module):
     on the host (`.item()`, `if tensor`, mask indexing), which would stall a GPU.
     """
 
-    class Settings(settings.Settings):
-        pass
-
-    decides: ClassVar[tuple[str, ...]] = ()
-    """Two methods that decide the same thing cannot be combined."""
+    Settings: ClassVar[type[MethodSettings]] = MethodSettings
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         """May freeze parameters of the model. Frozen BatchNorm layers keep their statistics."""
@@ -113,5 +114,5 @@ class Method(nn.Module):
         return None
 
     @classmethod
-    def decisions(cls) -> set[str]:
-        return {*cls.decides, *([LOSS] if cls.criterion is not Method.criterion else [])}
+    def has_criterion(cls) -> bool:
+        return cls.criterion is not Method.criterion

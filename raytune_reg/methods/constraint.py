@@ -8,90 +8,109 @@ Ranges: D from 0.05 to 10 on a log scale, γ from 1 to 5, the head's radius from
 Departures: the authors' code uses D, D, Dγ, Dγ² (give `radius` as a list for that) and leaves the stem
     free. Here the stem joins the first stage, so that the paper's bound covers every layer. With
     `clip_batch_norm`, as in their code, each channel's scale / sqrt(variance) also stays within D_k of its start.
+    With `relative`, a backbone's radii are shares of each tensor's own norm, so that they suit any weights.
 """
 
-from typing import Annotated, Literal
+from typing import ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from raytune_reg.methods.base import RADII, Method, Setup
-from raytune_reg.models.stages import HEAD, STAGES, anchored_weights, stage_of_parameters
-from raytune_reg.settings import Positive
+from raytune_reg.methods.base import Method, Setup
+from raytune_reg.methods.settings import STAGE_NAMES, BallSettings, ConstraintSettings
+from raytune_reg.models.stages import anchored_weights, stage_of_parameters
 
 _VARIANCE_FLOOR = 1e-6
 
 
-class BallSettings(Method.Settings):
-    head_radius: Positive | None = 10.0
-    norm: Literal["frobenius", "mars"] = "frobenius"
-    clip_batch_norm: bool = True
-
-
 class Constraint(Method):
-    class Settings(BallSettings):
-        radius: Positive | Annotated[list[Positive], Field(min_length=STAGES, max_length=STAGES)] = 1.0
-        growth: Positive = 1.0
+    Settings: ClassVar[type[BallSettings]] = ConstraintSettings
+    settings: BallSettings
 
-    settings: Settings
-    decides = (RADII,)
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: BallSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        net, stage_of = setup.model.net, stage_of_parameters(setup.model)
-        radius = settings.radius
-        radii = radius if isinstance(radius, list) else [radius * settings.growth**k for k in range(STAGES)]
-        self.stage_radii = dict(enumerate([*radii, settings.head_radius] if settings.head_radius else radii))
+        radii, stage_of = setup.model.mean.new_tensor(list(settings.radii().values())), stage_of_parameters(setup.model)
+        self.peaks = torch.zeros_like(radii)
+        """By stage: the farthest that this epoch's steps have gone, before projection."""
 
         # Plain lists: the weights belong to the model, and the starting point needs no checkpoint.
-        bound = [anchored for anchored in anchored_weights(setup.model) if anchored[2] in self.stage_radii]
-        self.weights, self.centres, self.stages = map(list, zip(*bound, strict=True))
-        self.radii = self.weights[0].new_tensor([self.stage_radii[stage] for stage in self.stages])
-        self.batch_norms = [
-            (layer, layer.weight.detach() / _deviation(layer), radii[stage_of[f"{name}.weight"]])
-            for name, layer in net.named_modules()
+        bound = [anchored for anchored in anchored_weights(setup.model) if anchored[2] < len(radii)]
+        self.weights, self.centres, stages = map(list, zip(*bound, strict=True))
+        self.stages = torch.tensor(stages, device=radii.device)
+        self.radii = radii[self.stages]
+        # With `relative`, a weight's distance is counted in its own starting size.
+        sizes = self._farthest(self._lengths([centre.clone() for centre in self.centres]))
+        self.units = torch.where((sizes > 0) & settings.relative, sizes, 1)
+        clipped = {
+            layer: stage_of[f"{name}.weight"]
+            for name, layer in setup.model.net.named_modules()
             if settings.clip_batch_norm and isinstance(layer, _BatchNorm) and layer.affine
-        ]
+        }
+        self.batch_norms = list(clipped)
+        if clipped:
+            by_channel = [stage for layer, stage in clipped.items() for _ in range(layer.num_features)]
+            self.channel_stages = torch.tensor(by_channel, device=radii.device)
+            self.channel_radii = radii[self.channel_stages]
+            self.channel_centres = torch.div(*self._scales_and_deviations())
+
+    def start_epoch(self, epoch: int) -> None:
+        self.peaks.zero_()
 
     def project(self) -> None:
         distances = self._distances()
+        farthest = self._farthest(distances) / self.units
+        self.peaks.scatter_reduce_(0, self.stages, farthest, "amax")
         if self.settings.norm == "frobenius":
-            pulls = list(_pull(torch.stack(distances), self.radii))
+            pulls = list(_pull(farthest, self.radii))
         else:
-            pulls = [_pull(rows, radius) for rows, radius in zip(distances, self.radii, strict=True)]
+            pulls = [
+                _pull(rows / unit, radius) for rows, unit, radius in zip(distances, self.units, self.radii, strict=True)
+            ]
         # A pull of zero changes no bit, so trials whose radii do not bind stay identical.
         torch._foreach_lerp_(self.weights, self.centres, pulls)
-        for layer, centre, radius in self.batch_norms:
-            deviation = _deviation(layer)
-            layer.weight.clamp_((centre - radius) * deviation, (centre + radius) * deviation)
+        if self.batch_norms:
+            self._clip_batch_norms()
 
     def metrics(self) -> dict[str, Tensor]:
-        farthest: dict[int, Tensor] = {}
-        for stage, distance in zip(self.stages, self._distances(), strict=True):
-            farthest[stage] = torch.maximum(distance.max(), farthest.get(stage, distance.max()))
+        now = torch.zeros_like(self.peaks).scatter_reduce_(
+            0, self.stages, self._farthest(self._distances()) / self.units, "amax"
+        )
         metrics: dict[str, Tensor] = {}
-        for stage, distance in farthest.items():
-            name = "head" if stage == HEAD else f"stage{stage + 1}"
-            metrics |= {f"{name}_distance": distance, f"{name}_radius": torch.tensor(self.stage_radii[stage])}
+        for name, distance, peak in zip(STAGE_NAMES, now, self.peaks, strict=False):
+            metrics |= {f"{name}_distance": distance, f"{name}_peak": peak}
         return metrics
 
     def _distances(self) -> list[Tensor]:
-        moves = torch._foreach_sub(self.weights, self.centres)
+        if self.settings.norm == "frobenius" and self.radii.is_cpu:  # one at a time, each difference stays in cache
+            return list(map(torch.dist, self.weights, self.centres))
+        return self._lengths(list(torch._foreach_sub(self.weights, self.centres)))
+
+    def _lengths(self, moves: list[Tensor]) -> list[Tensor]:
         if self.settings.norm == "frobenius":
             return list(torch._foreach_norm(moves))
         return [move.abs_().sum(tuple(range(1, move.ndim)), keepdim=True) for move in moves]
+
+    def _farthest(self, distances: list[Tensor]) -> Tensor:
+        return torch.stack([distance.max() if distance.ndim else distance for distance in distances])
+
+    def _clip_batch_norms(self) -> None:
+        scales, deviations = self._scales_and_deviations()
+        moves = scales / deviations - self.channel_centres
+        self.peaks.scatter_reduce_(0, self.channel_stages, moves.abs(), "amax")
+        at_edge = (self.channel_centres + self.channel_radii.copysign(moves)) * deviations
+        clipped = torch.where(moves.abs() > self.channel_radii, at_edge, scales)
+        widths = [layer.num_features for layer in self.batch_norms]
+        torch._foreach_copy_([layer.weight for layer in self.batch_norms], clipped.split(widths))
+
+    def _scales_and_deviations(self) -> tuple[Tensor, Tensor]:
+        variances = torch.cat([layer.get_buffer("running_var") for layer in self.batch_norms])
+        return torch.cat([layer.weight.detach() for layer in self.batch_norms]), (variances + _VARIANCE_FLOOR).sqrt()
 
 
 def _pull(distance: Tensor, radius: Tensor) -> Tensor:
     """The share of the way back to the centre that ends on the ball's surface."""
     return 1 - radius / torch.maximum(distance, radius)
-
-
-def _deviation(layer: _BatchNorm) -> Tensor:
-    assert layer.running_var is not None
-    return (layer.running_var + _VARIANCE_FLOOR).sqrt()
 
 
 METHOD = Constraint

@@ -12,18 +12,15 @@ Departures: the extra output is a layer of the method's, so the exported model h
 import torch
 from torch import Tensor, nn
 
-from raytune_reg.methods.base import LOSS, Batch, Method, Setup, cross_entropy
-from raytune_reg.settings import Count
+from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy
+from raytune_reg.methods.settings import DacSettings
 
 
 class Dac(Method):
-    class Settings(Method.Settings):
-        warmup_epochs: Count = 5
+    Settings = DacSettings
+    settings: DacSettings
 
-    settings: Settings
-    decides = (LOSS,)
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: DacSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.epochs = setup.train.epochs
         self.abstain = nn.Linear(setup.model.feature_width, 1)

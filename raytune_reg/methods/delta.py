@@ -18,22 +18,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.methods.base import Batch, Method, Setup
+from raytune_reg.methods.settings import DeltaSettings
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.feature_maps import FeatureMaps
 from raytune_reg.models.probe import fit_head
-from raytune_reg.settings import NonNegative
 
 _MOST_IMAGES = 2000
 
 
 class Delta(Method):
-    class Settings(Method.Settings):
-        weight: NonNegative = 0.01
-        attention: bool = True
+    Settings = DeltaSettings
+    settings: DeltaSettings
 
-    settings: Settings
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: DeltaSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         # The source sits inside a plain object, where it stays out of the optimizer and the checkpoints.
         self.source = FeatureMaps(copy.deepcopy(setup.model).eval().requires_grad_(False))
@@ -57,11 +54,11 @@ def loss_rises(source: FeatureMaps, setup: Setup) -> list[Tensor]:
     ids = torch.arange(0, len(setup.labels), -(-len(setup.labels) // _MOST_IMAGES))
     model: Classifier = source.model
     features = torch.cat([model(images).features for images, _ in setup.batches(ids)])
-    head = fit_head(features, setup.labels[ids], len(model.classes))
+    head = fit_head(features, F.one_hot(setup.labels[ids], len(model.classes)).to(features), penalty=1 / 6)
     rises = [features.new_zeros(channels) for channels in source.channels]
     signs = torch.Generator().manual_seed(setup.train.seed)
     for images, labels in setup.batches(ids):
-        logits = head(model(images.requires_grad_()).features)
+        logits = F.linear(model(images.requires_grad_()).features, *head)
         p = logits.detach().softmax(1)
         # A random direction whose covariance is the loss's curvature in the logits, diag(p) − ppᵀ.
         noise = p.sqrt() * (torch.randint(2, p.shape, generator=signs) * 2 - 1).to(p)

@@ -11,17 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.settings import NonNegative, Share
+from raytune_reg.methods.settings import ElrSettings
 
 
 class Elr(Method):
-    class Settings(Method.Settings):
-        momentum: Share = 0.7
-        weight: NonNegative = 3.0
+    Settings = ElrSettings
+    settings: ElrSettings
 
-    settings: Settings
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: ElrSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.averages = nn.Buffer(torch.zeros(len(setup.labels), len(setup.model.classes)))
 

@@ -15,27 +15,21 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.settings import Count, Portion, Share
+from raytune_reg.methods.settings import GceSettings
 
 
 class Gce(Method):
-    class Settings(Method.Settings):
-        q: Portion = 0.7
-        truncate_epoch: Count | None = None
-        threshold: Share = 0.5
-        refresh_every: Count = 10
+    Settings = GceSettings
+    settings: GceSettings
 
-    settings: Settings
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: GceSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.labels = setup.labels
         self.belief = nn.Buffer(torch.ones(len(setup.labels)))
         self.kept = nn.Buffer(torch.ones(len(setup.labels)))
 
     def start_epoch(self, epoch: int) -> None:
-        first = self.settings.truncate_epoch
-        if first and epoch >= first and (epoch - first) % self.settings.refresh_every == 0:
+        if self.settings.truncates(epoch):
             believed = self.belief > self.settings.threshold
             self.kept.copy_(believed | ~torch.isin(self.labels, torch.where(believed, self.labels, -1)))
 

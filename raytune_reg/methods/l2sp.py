@@ -12,18 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.methods.base import Batch, Method, Setup
+from raytune_reg.methods.settings import L2SpSettings
 from raytune_reg.models.stages import HEAD, anchored_weights
-from raytune_reg.settings import NonNegative
 
 
 class L2Sp(Method):
-    class Settings(Method.Settings):
-        weight: NonNegative = 0.1
-        head_weight: NonNegative = 0.01
+    Settings = L2SpSettings
+    settings: L2SpSettings
 
-    settings: Settings
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: L2SpSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.anchored = anchored_weights(setup.model)
 

@@ -10,14 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.methods.base import Method
-from raytune_reg.settings import Share
+from raytune_reg.methods.settings import LabelSmoothingSettings
 
 
 class LabelSmoothing(Method):
-    class Settings(Method.Settings):
-        amount: Share = 0.1
-
-    settings: Settings
+    Settings = LabelSmoothingSettings
+    settings: LabelSmoothingSettings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.settings.amount)

@@ -3,17 +3,18 @@
 Formula: every other parameter is frozen, and BatchNorm keeps its pretrained statistics.
 Paper: a baseline of SEFAR's.
 Ranges: none of its own. It wants a `train.lr` of 1e-4 to 1e-2.
-Departures: none.
+Departures: the backbone runs once, so the head sees a few fixed augmented views of each image and no dropout.
 """
 
-from raytune_reg.methods.base import TRAINED_LAYERS, Method, Setup
+from raytune_reg.methods.base import Method, Setup
+from raytune_reg.methods.settings import LinearProbeSettings
 from raytune_reg.models.stages import HEAD, train_only
 
 
 class LinearProbe(Method):
-    decides = (TRAINED_LAYERS,)
+    Settings = LinearProbeSettings
 
-    def __init__(self, settings: Method.Settings, setup: Setup) -> None:
+    def __init__(self, settings: LinearProbeSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         train_only(setup.model, {HEAD})
 

@@ -6,17 +6,12 @@ Ranges: `radius` 0.05 to 10. MARS distances are a few times larger than Frobeniu
 Departures: those of `constraint`.
 """
 
-from raytune_reg.methods.base import Setup
-from raytune_reg.methods.constraint import BallSettings, Constraint
-from raytune_reg.settings import Positive
+from raytune_reg.methods.constraint import Constraint
+from raytune_reg.methods.settings import PgmSettings
 
 
 class Pgm(Constraint):
-    class Settings(BallSettings):
-        radius: Positive = 1.0
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
-        super().__init__(Constraint.Settings(**settings.model_dump(), growth=1), setup)
+    Settings = PgmSettings
 
 
 METHOD = Pgm

@@ -13,26 +13,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raytune_reg.methods.base import LABELS, Batch, Method, Setup
-from raytune_reg.settings import Count, Share
+from raytune_reg.methods.base import Batch, Method, Setup
+from raytune_reg.methods.settings import SatSettings
 
 
 class Sat(Method):
-    class Settings(Method.Settings):
-        start_epoch: Count = 3
-        momentum: Share = 0.8
+    Settings = SatSettings
+    settings: SatSettings
 
-    settings: Settings
-    decides = (LABELS,)
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: SatSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.targets = nn.Buffer(F.one_hot(setup.labels, len(setup.model.classes)).float())
         self.drift = nn.Buffer(torch.tensor(0.0), persistent=False)
 
     def start_epoch(self, epoch: int) -> None:
-        if epoch >= self.settings.start_epoch:
-            self.drift.fill_(1 - self.settings.momentum)
+        self.drift.fill_(self.settings.drift(epoch))
 
     def revise(self, batch: Batch) -> Batch:
         targets = self.targets[batch.ids].lerp(batch.logits.softmax(1), self.drift)

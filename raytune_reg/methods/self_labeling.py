@@ -8,43 +8,32 @@ Ranges: `correct_epoch` 5 to 15, `reweight_epoch` 3 to 13, `temperature` 1 to 3.
 Departures: corrections that would leave a class with no image are not made.
 """
 
-import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from raytune_reg.methods.base import LABELS, Batch, Method, Setup, cross_entropy, one_hot
-from raytune_reg.settings import Count, Positive, Share
+from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy, one_hot
+from raytune_reg.methods.settings import SelfLabelingSettings
 
 
 class SelfLabeling(Method):
-    class Settings(Method.Settings):
-        correct_epoch: Count | None = 10
-        threshold: Share = 0.9
-        reweight_epoch: Count | None = 5
-        temperature: Positive = 2.0
+    Settings = SelfLabelingSettings
+    settings: SelfLabelingSettings
 
-    settings: Settings
-    decides = (LABELS,)
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: SelfLabelingSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.given = setup.labels
         self.labels = nn.Buffer(setup.labels.clone())
         sizes = setup.labels.new_zeros(len(setup.model.classes))
         self.class_sizes = nn.Buffer(sizes.index_add_(0, setup.labels, torch.ones_like(setup.labels)))
-        # Before a step starts, its setting is neutral: no confidence exceeds 1, and equal weights.
         self.threshold = nn.Buffer(torch.tensor(1.0), persistent=False)
         self.coldness = nn.Buffer(torch.tensor(0.0), persistent=False)
 
     def start_epoch(self, epoch: int) -> None:
-        settings = self.settings
-        if settings.correct_epoch and epoch >= settings.correct_epoch:
-            self.threshold.fill_(settings.threshold)
-        if settings.reweight_epoch and epoch >= settings.reweight_epoch:
-            cooling = max(0.5, math.exp(-0.1 * max(0, epoch - 1 - settings.reweight_epoch)))
-            self.coldness.fill_(1 / (settings.temperature * cooling))
+        threshold, coldness = self.settings.in_effect(epoch, {})
+        self.threshold.fill_(threshold)
+        self.coldness.fill_(coldness)
 
     def revise(self, batch: Batch) -> Batch:
         targets = one_hot(self._correct(batch.ids, batch.logits), batch.logits)

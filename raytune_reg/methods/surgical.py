@@ -8,26 +8,22 @@ Departures: the ratios are measured on 64 images, for the backbone's weight matr
     normalization scale, whose norm may be zero, follows the matrix before it. The head keeps the full rate.
 """
 
-from typing import Literal
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from raytune_reg.methods.base import TRAINED_LAYERS, Method, Setup
+from raytune_reg.methods.base import Method, Setup
+from raytune_reg.methods.settings import SurgicalSettings
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
 
 _PROBE_IMAGES = 64
 
 
 class Surgical(Method):
-    class Settings(Method.Settings):
-        block: Literal[1, 2, 3, 4, "auto"] = "auto"
+    Settings = SurgicalSettings
+    settings: SurgicalSettings
 
-    settings: Settings
-    decides = (TRAINED_LAYERS,)
-
-    def __init__(self, settings: Settings, setup: Setup) -> None:
+    def __init__(self, settings: SurgicalSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.setup = setup
         if settings.block != "auto":
@@ -40,7 +36,11 @@ class Surgical(Method):
         if self.settings.block != "auto":
             return {}
         model, stages = self.setup.model, stage_of_parameters(self.setup.model)
-        backbone = {name: weight for name, weight in model.net.named_parameters() if stages[name] != HEAD}
+        backbone = {
+            name: weight
+            for name, weight in model.net.named_parameters()
+            if stages[name] != HEAD and weight.requires_grad
+        }
         ratios = self._gradient_ratios({name: w for name, w in backbone.items() if w.ndim > 1 and w.any()})
         largest, factor, factors = max(ratios.values()) or 1.0, 1.0, {}
         for name in backbone:

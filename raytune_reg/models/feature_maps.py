@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.models.stages import STAGES
+from raytune_reg.settings import STAGES
 
 
 class FeatureMaps:

@@ -1,20 +1,73 @@
-"""A linear head on frozen features."""
+"""Heads on frozen features."""
 
-from collections.abc import Callable
+import math
 
 import torch
-from sklearn.linear_model import LogisticRegression
+import torch.nn.functional as F
 from torch import Tensor
 
+_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
+_BANDWIDTH = 1.5
+_LEAST_LANDMARKS = 1024
+_WORK = 3e10
+"""Images × landmarks², which is about a second."""
 
-def fit_head(features: Tensor, labels: Tensor, classes: int) -> Callable[[Tensor], Tensor]:
-    """From features to logits, by a ridge-penalised logistic regression. Gradients pass through it."""
+
+def fit_head(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a ridge-penalised logistic regression on soft targets."""
     centre = features.mean(0)
     scale = (features - centre).norm(dim=1).mean().clamp(min=1e-12)
-    # Every class gets a featureless example, so that one missing from a sample still has an output.
-    inputs = torch.cat([(features - centre) / scale, features.new_zeros(classes, len(centre))]).cpu().double()
-    fitted = LogisticRegression(C=3, max_iter=1000).fit(inputs, torch.cat([labels.cpu(), torch.arange(classes)]))
-    weight, bias = features.new_tensor(fitted.coef_), features.new_tensor(fitted.intercept_)
-    if classes == 2:  # scikit-learn gives only the second class's margin
-        weight, bias = torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
-    return lambda new: (new - centre) / scale @ weight.T + bias
+    inputs = (features - centre) / scale
+    weight = features.new_zeros(targets.shape[1], len(centre), requires_grad=True)
+    bias = features.new_zeros(targets.shape[1], requires_grad=True)
+    solver = torch.optim.LBFGS([weight, bias], max_iter=40, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        misfit = F.cross_entropy(F.linear(inputs, weight, bias), targets)
+        total = misfit + penalty * (weight.square().sum() + bias.square().sum() / 100) / len(inputs)
+        total.backward()
+        return total.detach()
+
+    solver.step(loss)
+    return weight.detach() / scale, (bias - weight @ centre / scale).detach()
+
+
+class KernelRidge:
+    """Least squares with a Gaussian kernel, which scores each image as if that one had been left out of the fit.
+
+    One eigendecomposition gives every such fold, for any penalty and targets. Large sets use Nyström's landmarks.
+    """
+
+    def __init__(self, blocks: list[Tensor]) -> None:
+        """Each block of features counts alike."""
+        points = F.normalize(torch.cat([_standardised(block) for block in blocks], 1))
+        count = max(_LEAST_LANDMARKS, int(math.sqrt(_WORK / len(points))))
+        landmarks = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:count]]
+        root = torch.linalg.cholesky(_kernel(landmarks, landmarks) + 1e-2 * torch.eye(len(landmarks)))
+        mapped = torch.linalg.solve_triangular(root.T, _kernel(points, landmarks), upper=True, left=False)
+        mapped -= mapped.mean(0)
+        variances, directions = torch.linalg.eigh(mapped.T @ mapped)
+        self.variances, self.rotated = variances.clamp(min=0), mapped @ directions
+
+    def leave_one_out(self, targets: Tensor, penalty: float) -> Tensor:
+        shrink, mean = 1 / (self.variances + penalty), targets.mean(0)
+        fitted = mean + self.rotated @ (shrink[:, None] * (self.rotated.T @ (targets - mean)))
+        leverage = torch.cat([part.square() @ shrink for part in self.rotated.split(4096)])[:, None] + 1 / len(targets)
+        return (fitted - leverage * targets) / (1 - leverage).clamp(min=1e-3)
+
+    def best_penalty(self, targets: Tensor) -> tuple[float, float]:
+        """The least mean squared error, and the penalty that gives it."""
+        return min(
+            (F.mse_loss(self.leave_one_out(targets, penalty), targets).item(), penalty) for penalty in _PENALTIES
+        )
+
+
+def _kernel(points: Tensor, landmarks: Tensor) -> Tensor:
+    return (points @ landmarks.T).sub_(1).mul_(_BANDWIDTH).exp_()
+
+
+def _standardised(features: Tensor) -> Tensor:
+    """Part of the way, so that a feature that hardly varies is not blown up."""
+    deviations = features.std(0, correction=0)
+    return F.normalize((features - features.mean(0)) / (deviations + 0.3 * deviations.mean() + 1e-12))

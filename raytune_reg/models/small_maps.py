@@ -1,12 +1,15 @@
-"""Faster convolutions on a CPU for the last layers of a network that is fed small images."""
+"""Faster 3×3 convolutions on a CPU for the last layers of a network that is fed small images."""
 
+import itertools
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 _MOST_POSITIONS = 4
 
 
-class _SmallMapConv2d(nn.Conv2d):
+class _UnfoldedConv2d(nn.Conv2d):
     """On a map of a few pixels, oneDNN spends most of its time reordering weights. A matrix product does not."""
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -18,11 +21,36 @@ class _SmallMapConv2d(nn.Conv2d):
         return outputs.view(count, height, width, -1).permute(0, 3, 1, 2).contiguous()
 
 
+class _DenseConv2d(nn.Conv2d):
+    """On a map of 2×2, five of the nine taps fall on padding. A matrix from map to map skips them."""
+
+    matrix: Tensor | None = None
+
+    def forward(self, maps: Tensor) -> Tensor:
+        count, _, height, width = maps.shape
+        if max(height, width) > 2:
+            return super().forward(maps)
+        if self.matrix is None:
+            taps, places = self.weight.permute(0, 2, 3, 1), itertools.product(range(height), range(width))
+            self.matrix = torch.cat([taps[:, 1 - y :, 1 - x :][:, :height, :width].flatten(1) for y, x in places])
+        outputs = F.linear(maps.permute(0, 2, 3, 1).flatten(1), self.matrix).view(count, height, width, -1)
+        return (outputs if self.bias is None else outputs + self.bias).permute(0, 3, 1, 2)
+
+
 def speed_up_small_maps(model: nn.Module) -> None:
-    """Applies to the usual 3×3 convolution. Parameters and their names stay as they are."""
+    """For training. Parameters and their names stay as they are."""
+    _replace_usual_convolutions(model, _UnfoldedConv2d)
+
+
+def densify_small_maps(model: nn.Module) -> None:
+    """For a model whose weights, device and input size will not change."""
+    _replace_usual_convolutions(model, _DenseConv2d)
+
+
+def _replace_usual_convolutions(model: nn.Module, replacement: type[nn.Conv2d]) -> None:
     usual = (3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"
     for conv in model.modules():
         if type(conv) is not nn.Conv2d:
             continue
         if (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode) == usual:
-            conv.__class__ = _SmallMapConv2d
+            conv.__class__ = replacement

@@ -1,12 +1,14 @@
 """Divides a model's layers into four stages by depth, with timm's own grouping."""
 
+from collections.abc import Container
+
 import torch
 from timm.models import group_parameters
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier
+from raytune_reg.settings import STAGES
 
-STAGES = 4
 HEAD = STAGES
 """The stage number of the new head, which follows stages 0 to 3."""
 
@@ -42,6 +44,8 @@ def anchored_weights(model: Classifier) -> list[tuple[Tensor, Tensor, int]]:
     ]
 
 
-def train_only(model: Classifier, stages: set[int]) -> None:
+def train_only(model: Classifier, stages: Container[int]) -> None:
+    """Freezes the others. Autograd then stops at the first layer that trains."""
     for name, stage in stage_of_parameters(model).items():
-        model.net.get_parameter(name).requires_grad_(stage in stages)
+        if stage not in stages:
+            model.net.get_parameter(name).requires_grad_(False)

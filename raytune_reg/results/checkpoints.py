@@ -1,5 +1,6 @@
 """The checkpoint store: weights, and beside them the rest of what a resume needs."""
 
+from collections.abc import Iterable
 from typing import Literal, Protocol
 
 import safetensors.torch
@@ -31,12 +32,11 @@ def load(files: Files, checkpoint: str, part: Part) -> dict[str, Tensor]:
     return safetensors.torch.load(files.read(file_name(checkpoint, part)))
 
 
-def needed_files(history: History) -> set[str]:
-    """Each open trial's latest state and best weights, and the best weights of all that have ended."""
+def needed_files(history: History, fork_points: Iterable[str] = (), leaders: int = 1) -> set[str]:
+    """Each open trial's latest state and best weights, the leaders' weights, and the fork points."""
     open_trials = [trial for trial in history.trials if not trial.end]
-    leader = [trial for trial in history.ranking() if trial.end][:1]
+    leader = [trial for trial in history.ranking() if trial.end][:leaders]
+    leader += history.trials[:1] * (leaders > 1)  # a finish measures the others against the default config
     needed = {file_name(trial.best.checkpoint, "weights") for trial in open_trials + leader if trial.best}
-    for trial in open_trials:
-        for latest in trial.epochs[-1:]:
-            needed |= {file_name(latest.checkpoint, part) for part in PARTS}
-    return needed
+    latest = [trial.epochs[-1].checkpoint for trial in open_trials if trial.epochs]
+    return needed | {file_name(checkpoint, part) for checkpoint in [*latest, *fork_points] for part in PARTS}

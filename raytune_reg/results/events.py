@@ -3,12 +3,14 @@
 import time
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Event(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     time: float = Field(default_factory=time.time)
 
 
@@ -44,12 +46,32 @@ class EpochDone(_Event):
     checkpoint: str
     partial: bool = False
     """A first epoch that was cut short, so that even a small time budget returns a model."""
+    shared: bool = Field(default=False, exclude=True)
+    """A copy that follows from `EpochsShared`. The checkpoint is another trial's."""
+    val_scores: bytes = b""
+    """A byte for each val image: see `training.scores.image_scores`."""
     relabelled: dict[int, int] | None = Field(default=None, exclude=True)
     """New labels by image id, on their way to the driver. They are not stored."""
 
     @property
     def val_accuracy(self) -> float | None:
         return self.metrics.get("val/accuracy")
+
+    @property
+    def soft_accuracy(self) -> float | None:
+        return self.metrics.get("val/soft_accuracy", self.val_accuracy)
+
+
+class EpochsShared(_Event):
+    """A trial takes over epochs that would have come out the same as another's."""
+
+    event: Literal["epochs_shared"] = "epochs_shared"
+    trial: int
+    source: int
+    first: int
+    last: int
+    scalars: dict[str, float]
+    """Those that follow from the trial's own settings."""
 
 
 class TrialEnded(_Event):
@@ -59,4 +81,6 @@ class TrialEnded(_Event):
     reason: str | None = None
 
 
-Event = Annotated[RunOpened | RunHalted | TrialStarted | EpochDone | TrialEnded, Field(discriminator="event")]
+Event = Annotated[
+    RunOpened | RunHalted | TrialStarted | EpochDone | EpochsShared | TrialEnded, Field(discriminator="event")
+]

@@ -1,6 +1,6 @@
 """Turns the winning trial into the run's model, config and summary."""
 
-import copy
+import io
 import json
 import platform
 import tempfile
@@ -18,12 +18,13 @@ from raytune_reg.config.files import dump_yaml
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.loading import load_classifier, save_classifier
-from raytune_reg.results import checkpoints, tables
+from raytune_reg.results import label_issues, tables
 from raytune_reg.results.events import FORMAT_VERSION
 from raytune_reg.results.history import Trial
 from raytune_reg.results.run_folder import TRIALS, RunFolder
 from raytune_reg.results.store import Store
 
+_SUMMARY = "summary.json"
 _MODEL_FILES = ("model.safetensors", "config.json")
 _LIBRARIES = ("raytune_reg", "torch", "torchvision", "timm", "ray", "optuna")
 
@@ -62,16 +63,14 @@ class Result:
         return tables.from_parquet(self.store.read(TRIALS)).to_pandas()
 
     @cached_property
+    def label_issues(self) -> pd.DataFrame:
+        text = dict.fromkeys(("path", "given_label", "suggested_label"), str)
+        return pd.read_csv(io.BytesIO(self.store.read(label_issues.FILE)), dtype=text, keep_default_na=False)
+
+    @cached_property
     def model(self) -> nn.Module:
         """The exported timm model, in eval mode."""
         return open_model(self.store).net
-
-
-def winning_model(run: RunFolder, winner: Trial, start: Classifier) -> Classifier:
-    assert winner.best
-    model = copy.deepcopy(start)
-    model.net.load_state_dict(checkpoints.load(run.store, winner.best.checkpoint, "weights"))
-    return model
 
 
 def export_model(store: Store, model: Classifier) -> None:
@@ -81,29 +80,44 @@ def export_model(store: Store, model: Classifier) -> None:
             store.write(f"model/{name}", Path(scratch, name).read_bytes())
 
 
-def write_summary(run: RunFolder, winner: Trial, config: dict[str, Any], test_accuracy: float | None) -> Result:
+def summarize(
+    run: RunFolder, winner: Trial, config: dict[str, Any], findings: dict[str, Any], refit_epochs: int
+) -> dict[str, Any]:
     assert winner.best
     history = run.history
-    summary = {
+    if len(relabelling := tables.relabelling_table(winner)):
+        run.store.write("relabelling.csv", tables.to_csv(relabelling))
+    return {
         "format_version": FORMAT_VERSION,
-        "val_accuracy": winner.val_accuracy,
-        "test_accuracy": test_accuracy,
+        **findings,
         "best_trial": winner.number,
         "best_epoch": winner.best.epoch,
         "default_val_accuracy": history.trials[0].val_accuracy,
         "trials": len(history.trials),
-        "epochs_trained": history.epochs_trained,
-        "seconds": round(history.earlier_seconds + time.time() - history.opened_at, 1),
+        "epochs_trained": history.epochs_trained + refit_epochs,
+        "refit_epochs": refit_epochs,
+        "seconds": round(history.seconds_at(time.time()), 1),
         "trial_seconds": round(sum(epoch.seconds for trial in history.trials for epoch in trial.epochs), 1),
         "halted": history.halted,
         "best_config": config,
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
     }
-    if len(relabelling := tables.relabelling_table(winner)):
-        run.store.write("relabelling.csv", tables.to_csv(relabelling))
-    run.store.write("best.yaml", dump_yaml(config).encode())
-    run.store.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+
+
+def write_summary(run: RunFolder, summary: dict[str, Any]) -> Result:
+    summary = summary | {"seconds": round(run.history.seconds_at(time.time()), 1)}
+    run.store.write("best.yaml", dump_yaml(summary["best_config"]).encode())
+    run.store.write(_SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
     return Result(summary, run.store)
+
+
+def current_result(run: RunFolder) -> Result | None:
+    """The stored one, if nothing has happened since."""
+    stored, history = json.loads(run.store.read(_SUMMARY)) if run.store.exists(_SUMMARY) else None, run.history
+    if not stored or stored["halted"]:
+        return None
+    searched = stored["trials"], stored["epochs_trained"] - stored.get("refit_epochs", 0)
+    return Result(stored, run.store) if searched == (len(history.trials), history.epochs_trained) else None
 
 
 def open_model(store: Store) -> Classifier:

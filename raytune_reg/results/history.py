@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from raytune_reg.results.events import EpochDone, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
+from raytune_reg.results.events import EpochDone, EpochsShared, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
 
 
 def _merit(epoch: EpochDone) -> tuple[float, int]:
@@ -11,11 +11,12 @@ def _merit(epoch: EpochDone) -> tuple[float, int]:
     return epoch.val_accuracy or 0.0, 0 if epoch.partial else epoch.epoch
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     start: TrialStarted
     epochs: list[EpochDone] = field(default_factory=list)
     best: EpochDone | None = None
+    """Of the epochs that it computed itself. The weights of a shared one are kept for their own trial only."""
     end: TrialEnded | None = None
 
     @property
@@ -28,7 +29,22 @@ class Trial:
 
     @property
     def val_accuracy(self) -> float | None:
-        return self.best.val_accuracy if self.best and not self.failed else None
+        return self.peak.val_accuracy if self.peak and not self.failed else None
+
+    @property
+    def peak(self) -> EpochDone | None:
+        """The best epoch, shared or not."""
+        return max(self.contenders, key=_merit, default=self.best)
+
+    @property
+    def contenders(self) -> list[EpochDone]:
+        """The epochs that may stand for the trial."""
+        return self.epochs[-1:] if self.anneals else self.epochs
+
+    @property
+    def anneals(self) -> bool:
+        """One cycle is meant to be used at its end. An earlier epoch that scores higher does so by luck."""
+        return self.start.config["train"].get("schedule") == "one_cycle"
 
     @property
     def planned_epochs(self) -> int:
@@ -41,6 +57,8 @@ class History:
     trials: list[Trial] = field(default_factory=list)
     halted: str | None = None
     epochs_trained: int = 0
+    timeline: list[tuple[float, float]] = field(default_factory=list)
+    """The run's seconds and the val accuracy, for each computed epoch."""
     earlier_seconds: float = 0.0
     """Spent by the commands before the latest one."""
     opened_at: float = 0.0
@@ -60,11 +78,23 @@ class History:
                 if not event.partial:
                     trial.epochs.append(event)
                     self.epochs_trained += 1
-                if trial.best is None or trial.best.partial or _merit(event) > _merit(trial.best):
+                    if event.val_accuracy is not None:
+                        self.timeline.append((self.seconds_at(event.time), event.val_accuracy))
+                if not trial.best or trial.best.partial or trial.anneals or _merit(event) > _merit(trial.best):
                     trial.best = event
+            case EpochsShared():
+                self.trials[event.trial].epochs += self.copies(event)
             case TrialEnded():
                 self.trials[event.trial].end = event
         self._latest = event.time
+
+    def seconds_at(self, moment: float) -> float:
+        return self.earlier_seconds + moment - self.opened_at
+
+    def copies(self, event: EpochsShared) -> list[EpochDone]:
+        own = {"trial": event.trial, "time": event.time, "seconds": 0.0, "shared": True}
+        originals = self.trials[event.source].epochs[event.first - 1 : event.last]
+        return [epoch.model_copy(update=own | {"metrics": epoch.metrics | event.scalars}) for epoch in originals]
 
     def ranking(self) -> list[Trial]:
         """The trials that can win, best first. A failed one cannot, however well it scored before."""

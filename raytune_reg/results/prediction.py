@@ -1,18 +1,26 @@
 """Uses an exported model: labels for new files, and scores on labelled ones."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
-from raytune_reg.data import decoding, folders, samples
+from raytune_reg.config.schema import validate
+from raytune_reg.data import decoding, folders, samples, sources
+from raytune_reg.data.listing import LabelledFile
+from raytune_reg.data.survey import survey
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import tables
 from raytune_reg.results.run_folder import SAMPLES
 from raytune_reg.results.store import Store
+from raytune_reg.settings import DataSettings
 from raytune_reg.training.inference import compute_outputs
 
 COLUMNS = ("path", "label", "confidence", "error")
@@ -27,7 +35,7 @@ class Evaluation:
     trained_on: int
     """How many of them are copies of the run's training images."""
     split: str | None
-    """Which split was scored, where the folder has splits."""
+    """Which split was scored, where the data has splits."""
     class_accuracy: dict[str, float]
 
     def __str__(self) -> str:
@@ -41,31 +49,31 @@ class Evaluation:
         )
 
 
-def collect_files(inputs: Sequence[str | Path]) -> list[Path]:
-    files: list[Path] = []
-    for path in (Path(name).expanduser() for name in inputs):
-        if not path.exists():
-            raise UserError(f"{path}: no such file or folder.")
-        found = [path / image for image in folders.find_images(path)[0]] if path.is_dir() else [path]
-        if not found:
-            raise UserError(f"{path}: holds no images.")
-        files += found
-    return files
+def collect_files(inputs: Sequence[str | Path], settings: DataSettings) -> tuple[list[str], list[str]]:
+    """Each image as its row will name it, and where it is."""
+    names, files = [], []
+    for given in map(str, inputs):
+        source = validate(DataSettings, {**settings.model_dump(), "path": given}, "data.")
+        listing = sources.list_source(source, labelled=False)
+        paths, place = [file.path for file in listing.files], Path(given).expanduser()
+        files += samples.full_paths(listing.root, paths)
+        if listing.root == Path(source.path or ""):
+            paths = samples.full_paths(place, paths)
+        elif place.is_file() and place.suffix.lower() not in sources.TABLE_SUFFIXES:
+            paths = [str(place)]
+        names += [folders.printable(PurePath(path)) for path in paths]
+    return names, files
 
 
-def predict_files(model: Classifier, files: list[Path], top_k: int) -> pd.DataFrame:
+def predict_files(model: Classifier, names: list[str], files: list[str], top_k: int) -> pd.DataFrame:
     """A row for each file. Runners-up follow the four fixed columns, as label_2, confidence_2 and so on."""
-    suffixes = ["", *(f"_{rank}" for rank in range(2, min(top_k, len(model.classes)) + 1))]
-    blank = dict.fromkeys([*COLUMNS, *(name + suffix for suffix in suffixes for name in ("label", "confidence"))])
-    rows = []
-    for path, (probabilities, error) in zip(files, _probabilities(model, files), strict=True):
-        row = blank | {"path": folders.printable(path), "error": error}
-        if not error:
-            for suffix, confidence, index in zip(suffixes, *probabilities.topk(len(suffixes)), strict=True):
-                row[f"label{suffix}"] = model.classes[index]
-                row[f"confidence{suffix}"] = round(confidence.item(), 6)
-        rows.append(row)
-    return pd.DataFrame(rows)
+    confidences, guesses, errors = _top_guesses(model, files, min(top_k, len(model.classes)))
+    table = pd.DataFrame({"path": names, "label": None, "confidence": None, "error": errors})
+    for rank in range(guesses.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        for name, values in ("label", np.array(model.classes)[guesses[:, rank]]), ("confidence", confidences[:, rank]):
+            table[name + suffix] = pd.Series(values).where(table["error"].isna())
+    return table
 
 
 def check_csv_target(out: str | Path) -> None:
@@ -88,39 +96,41 @@ def write_csv(out: str | Path, table: pd.DataFrame) -> None:
     path.write_bytes(tables.to_csv(table))
 
 
-def evaluate_folder(model: Classifier, run: Store, root: Path, split: str | None) -> Evaluation:
-    """Of a folder with splits, scores the one asked for, or else test, val or train, in that order."""
-    listing = folders.list_class_folders(root)
+def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
+    """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
+    listing = sources.list_source(settings)
     known = tables.from_parquet(run.read(SAMPLES)).to_pydict() if run.exists(SAMPLES) else {"digest": [], "split": []}
     split_of = dict(zip(known["digest"], known["split"], strict=True))
-    in_run = {file.path: split_of.get(samples.file_digest(root / file.path)) for file in listing.files}
+    files: list[LabelledFile] = listing.files
+    digests = survey(samples.full_paths(listing.root, [file.path for file in files]))["digest"].to_pylist()
+    in_run = {file.path: split_of.get(digest) for file, digest in zip(files, digests, strict=True)}
     if all(in_run.values()) and "train" in in_run.values():  # the run's own data has the splits that it cut
-        listing = folders.Listing(
-            [
-                replace(file, split=in_run[file.path] if file.split in (None, "train") else file.split)
-                for file in listing.files
-            ],
-            [],
-        )
-    present = {file.split for file in listing.files}
+        files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
+    present = {file.split for file in files}
     if split and split not in present:
-        raise UserError(f"{root}: has no '{split}' split.")
+        raise UserError(f"{settings.path}: has no '{split}' split.")
     split = split or next((name for name in ("test", "val", "train") if name in present), None)
-    listing = folders.Listing([file for file in listing.files if file.split == split], [])
-    labels = torch.tensor(samples.label_indices(root, listing, model.classes, "the model"))
-    files = [root / file.path for file in listing.files]
-    results = [(scores.argmax(), error) for scores, error in _probabilities(model, files)]
-    decoding.refuse_unreadable({path: error for path, (_, error) in zip(files, results, strict=True) if error})
-    right = (torch.stack([guess for guess, _ in results]) == labels).double()
-    trained_on = sum(in_run[file.path] == "train" for file in listing.files)
-    by_class = {model.classes[label]: right[labels == label].mean().item() for label in labels.unique()}
+    files = [file for file in files if file.split == split]
+    labels = samples.label_indices(listing.root, files, model.classes, "the model")
+    paths = samples.full_paths(listing.root, [file.path for file in files])
+    _, guesses, errors = _top_guesses(model, paths, 1)
+    decoding.refuse_unreadable(paths, errors)
+    right = pd.Series(guesses[:, 0] == labels)
+    by_class = {model.classes[label]: float(share) for label, share in right.groupby(labels).mean().items()}
+    summary = json.loads(run.read("summary.json")) if run.exists("summary.json") else {}
+    seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
+    trained_on = sum(in_run[file.path] in seen for file in files)
     return Evaluation(
-        right.mean().item(), sum(by_class.values()) / len(by_class), len(files), trained_on, split, by_class
+        float(right.mean()), sum(by_class.values()) / len(by_class), len(files), trained_on, split, by_class
     )
 
 
-def _probabilities(model: Classifier, files: list[Path]) -> Iterator[tuple[torch.Tensor, str | None]]:
-    paths = iter(files)
+def _top_guesses(
+    model: Classifier, files: list[str], count: int
+) -> tuple[NDArray[Any], NDArray[Any], list[str | None]]:
+    tops, errors = [], []
     for chunk in decoding.decode_in_chunks(files, decoding.View(model.image_size, model.interpolation)):
-        for probabilities in compute_outputs(model, chunk.pixels).logits.softmax(1).cpu():
-            yield probabilities, chunk.errors.get(next(paths))
+        tops.append(compute_outputs(model, chunk.pixels).logits.softmax(1).cpu().topk(count))
+        errors += chunk.errors
+    confidences, guesses = (torch.cat(parts).numpy() for parts in zip(*tops, strict=True))
+    return confidences.astype(float).round(6), guesses, errors

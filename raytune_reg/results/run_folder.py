@@ -5,16 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from raytune_reg.config.schema import default_of
 from raytune_reg.config.space import Space
+from raytune_reg.data.samples import STORED_COLUMNS, Samples
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.results import checkpoints, journal, locking, tables
 from raytune_reg.results.events import EpochDone, Event, RunOpened
-from raytune_reg.results.history import History
+from raytune_reg.results.history import History, Trial
 from raytune_reg.results.store import Store
 from raytune_reg.results.tensorboard import TensorBoard
 
@@ -27,13 +28,17 @@ _FREE_ON_RESUME = ("search.", "data.path.", "train.device.")
 
 
 class RunFolder:
-    def __init__(self, store: Store, searched_keys: list[str]) -> None:
+    def __init__(self, store: Store, searched_keys: list[str], leaders: int) -> None:
+        """It keeps the weights of that many leaders."""
+        self.leaders = leaders
         self.store = store
         self.searched_keys = searched_keys
         self.journal = journal.Journal(store)
         self.history = self.journal.history
         self.listeners: list[Listener] = [TensorBoard(store, searched_keys).record]
-        self._checkpoint_files = checkpoints.needed_files(self.history)
+        self.fork_points: list[str] = []
+        """Checkpoints to keep for trials to come."""
+        self._checkpoint_files: set[str] = set()
         self._table_is_stale, self._table_written = False, 0.0
 
     def record(self, event: Event) -> None:
@@ -43,10 +48,7 @@ class RunFolder:
         if isinstance(event, EpochDone):
             self._checkpoint_files |= {checkpoints.file_name(event.checkpoint, p) for p in checkpoints.PARTS}
         # Only after the journal has moved on: a crash in between must find the older checkpoint.
-        needed = checkpoints.needed_files(self.history)
-        for name in self._checkpoint_files - needed:
-            self.store.delete(name)
-        self._checkpoint_files &= needed
+        self._delete_unneeded_checkpoints()
         self._table_is_stale = True
         self.refresh_table()
 
@@ -57,17 +59,35 @@ class RunFolder:
 
     def sweep_checkpoints(self) -> None:
         """Deletes what stopped workers left behind. No trial may be running."""
-        present = {f"{checkpoints.FOLDER}/{name}" for name in self.store.names(checkpoints.FOLDER)}
-        for name in present - checkpoints.needed_files(self.history):
+        self._checkpoint_files = {f"{checkpoints.FOLDER}/{name}" for name in self.store.names(checkpoints.FOLDER)}
+        self._delete_unneeded_checkpoints()
+
+    def can_resume_from(self, checkpoint: str) -> bool:
+        return all(checkpoints.file_name(checkpoint, part) in self._checkpoint_files for part in checkpoints.PARTS)
+
+    def has_weights_of(self, trial: Trial) -> bool:
+        return bool(trial.best and checkpoints.file_name(trial.best.checkpoint, "weights") in self._checkpoint_files)
+
+    def _delete_unneeded_checkpoints(self) -> None:
+        needed = checkpoints.needed_files(self.history, self.fork_points, self.leaders)
+        for name in self._checkpoint_files - needed:
             self.store.delete(name)
+        self._checkpoint_files &= needed
 
 
-def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> None:
+class Earlier(NamedTuple):
+    """What a resume takes over from the run in the folder. Empty if no trial has started there."""
+
+    space: dict[str, Any]
+    samples: pa.Table | None
+
+
+def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> Earlier:
     """Refuses a folder that holds anything, unless it is to be resumed and holds the mark of its kind of run."""
     if out is None:
         if resume:
             raise UserError("--resume needs --out, the run folder to go on in.")
-        return
+        return Earlier({}, None)
     store = Store(out)
     if store.is_local and Path(store.root).is_file():
         raise UserError(f"{out}: is a file, not a folder for the run.")
@@ -78,6 +98,11 @@ def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
     # A command that never got to a trial, say for a wrong address, leaves nothing to protect.
     if names and not resume and (mark != journal.FOLDER or history.trials):
         raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
+    return Earlier(history.space, stored_samples(store)) if history.trials else Earlier({}, None)
+
+
+def stored_samples(store: Store) -> pa.Table | None:
+    return tables.from_parquet(store.read(SAMPLES)) if store.exists(SAMPLES) else None
 
 
 @contextmanager
@@ -88,16 +113,16 @@ def claim_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
         yield store
 
 
-def open_run(store: Store, space: Space, samples: pa.Table, started: float) -> RunFolder:
-    run = RunFolder(store, space.searched_keys)
+def open_run(store: Store, space: Space, samples: Samples, started: float) -> RunFolder:
+    finish, table = space.default.search.finish, samples.table.select(STORED_COLUMNS)
+    run = RunFolder(store, space.searched_keys, leaders=finish.soup + 1 if finish else 1)
     # The stored path must hold from any directory.
     tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
     if run.history.trials:
         _check_same_space(store, run.history.space, tree)
-        _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), samples)
+        _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), table)
     run.record(RunOpened(time=started, space=tree))
-    store.write(SAMPLES, tables.to_parquet(samples))
-    run.sweep_checkpoints()
+    store.write(SAMPLES, tables.to_parquet(table))
     return run
 
 

@@ -18,7 +18,8 @@ def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
         "status": pa.array([history.status(trial) for trial in trials], pa.string()),
         "val_accuracy": pa.array([trial.val_accuracy for trial in trials], pa.float64()),
         "epochs": pa.array([len(trial.epochs) for trial in trials], pa.int64()),
-        "best_epoch": pa.array([trial.best and trial.best.epoch for trial in trials], pa.int64()),
+        "shared_epochs": pa.array([sum(epoch.shared for epoch in trial.epochs) for trial in trials], pa.int64()),
+        "best_epoch": pa.array([trial.peak and trial.peak.epoch for trial in trials], pa.int64()),
         "seconds": pa.array([sum(epoch.seconds for epoch in trial.epochs) for trial in trials], pa.float64()),
         "reason": pa.array([trial.end.reason if trial.end else history.halted for trial in trials], pa.string()),
     }
@@ -58,4 +59,5 @@ def from_parquet(data: bytes) -> pa.Table:
 def to_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
+    inert = inert.apply(lambda column: column.map({True: "true", False: "false"}) if column.dtype == bool else column)
     return inert.to_csv(index=False, lineterminator="\n").encode()

@@ -7,7 +7,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from raytune_reg.results.events import EpochDone, Event, RunOpened, TrialStarted
+from raytune_reg.results.events import EpochDone, EpochsShared, Event, RunOpened, TrialStarted
 from raytune_reg.results.history import History
 from raytune_reg.results.store import Store
 
@@ -33,11 +33,16 @@ class TensorBoard:
                 summary = hparams.hparams_pb({"trial": event.trial, **event.searched}, trial_id=name)
                 self._write(f"{name}/", Record(wall_time=event.time, summary=summary), history)
             case EpochDone():
-                best = history.trials[event.trial].val_accuracy
-                scalars = event.metrics | ({} if best is None else {"val/best_accuracy": best})
+                so_far = [*history.trials[event.trial].epochs[: event.epoch], event]
+                scalars = dict(event.metrics)
+                if event.val_accuracy is not None:
+                    scalars["val/best_accuracy"] = max(epoch.val_accuracy or 0.0 for epoch in so_far)
                 summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
                 record = Record(wall_time=event.time, step=event.epoch, summary=summary)
                 self._write(f"trial_{event.trial:03}/", record, history)
+            case EpochsShared():
+                for epoch in history.copies(event):
+                    self.record(epoch, history)
 
     def _write(self, folder: str, record: Record, history: History) -> None:
         framed = io.BytesIO()

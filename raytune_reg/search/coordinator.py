@@ -6,27 +6,43 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from raytune_reg.config.distributions import Params
-from raytune_reg.config.schema import parse_config
+from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
+from raytune_reg.models.classifier import Classifier
 from raytune_reg.results.events import EpochDone, RunHalted, TrialEnded, TrialStarted
 from raytune_reg.results.history import Trial
 from raytune_reg.results.run_folder import RunFolder
 from raytune_reg.search import pruning
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import OUT_OF_TIME, Fault, Job, Report
+from raytune_reg.search.sharing import Sharing
+from raytune_reg.training.trainer import TrialData
 
 if TYPE_CHECKING:
     from raytune_reg.search.sampler import Sampler
 
 _MAX_RESTARTS = 3
 """Of one trial, with no epoch in between."""
+_FOLLOWERS_PER_RUNNER = 3
+"""Trials that wait for a twin's epochs. Each may come to hold a checkpoint."""
 
 
 class Coordinator:
-    def __init__(self, space: Space, inputs: Inputs, run: RunFolder, deadline: float | None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        inputs: Inputs,
+        run: RunFolder,
+        deadline: float | None,
+        fixed: tuple[Classifier, TrialData] | None = None,
+    ) -> None:
+        """With `fixed`, trials start from that model and data, whatever their config says."""
+        self._fixed = fixed
         self.space = space
         self.settings = space.default.search
+        if space.trials == 1:
+            self.settings = self.settings.model_copy(update={"prune": False, "share_epochs": False})
         self.inputs = inputs
         self.run = run
         self.history = run.history
@@ -37,8 +53,18 @@ class Coordinator:
         self.running: set[int] = set()
         self._restarts: Counter[int] = Counter()
         self._waiting = [trial for trial in self.history.trials if not trial.end]
+        self.sharing = Sharing(space, self.history)
+        self._shares = self.settings.share_epochs
+        for trial in self.history.trials if self._shares else []:
+            for epoch in (epoch for epoch in trial.epochs if not epoch.shared):
+                self.sharing.weigh_fork_point(trial, epoch)
+        run.fork_points = self.sharing.fork_points()
+        run.sweep_checkpoints()
         # A crash may have come between an epoch and its verdict.
-        self._waiting = [trial for trial in self._waiting if self._judge(trial)]
+        for trial in filter(self._judge, self._waiting):
+            if trial.epochs and trial.epochs[-1].shared and not run.can_resume_from(trial.epochs[-1].checkpoint):
+                run.record(TrialEnded(trial=trial.number, status="pruned", reason="its twin ended here"))
+        self._share_with_waiting()
 
     @property
     def jobs_left(self) -> int:
@@ -57,20 +83,18 @@ class Coordinator:
         return self.deadline is not None and time.time() > self.deadline
 
     def next_job(self) -> Job | None:
-        while self.jobs_left and not self._waiting:
-            if max(self._stage(len(self.history.trials)), self._earliest_stage) > self._current_stage and self.running:
-                return None  # the next stage starts from the best of this one
+        """None if there is nothing to start now, which may change with the next report."""
+        while self.jobs_left:
+            if trial := next((trial for trial in self._waiting if not self._is_following(trial)), None):
+                self._waiting.remove(trial)
+                self.running.add(trial.number)
+                latest = trial.epochs[-1] if trial.epochs else None
+                return Job(trial.number, self.sharing.config(trial), latest, self.deadline)
+            if not self._may_start_trial():
+                break
             self._start_trial()
-        if not self.jobs_left:
-            return None
-        trial = self._waiting.pop(0)
-        self.running.add(trial.number)
-        return Job(
-            trial=trial.number,
-            config=parse_config(trial.start.config),
-            resume_from=trial.epochs[-1] if trial.epochs else None,
-            deadline=self.deadline,
-        )
+            self._share_with_waiting()
+        return None
 
     def record(self, job: Job, report: Report) -> bool:
         """Returns whether the job should go on."""
@@ -79,10 +103,13 @@ class Coordinator:
             case EpochDone():
                 self._restarts[job.trial] = 0
                 by_our_clock = {"time": time.time(), "relabelled": None}
-                self.run.record(self._with_relabelling(report).model_copy(update=by_our_clock))
+                self._record_epoch(trial, self._with_relabelling(report).model_copy(update=by_our_clock))
                 if report.partial:
                     self.halt(OUT_OF_TIME)
-                elif self._judge(trial) and not self.history.halted:
+                elif self._judge(trial) and (self._take_shared_epochs(trial) or self._is_following(trial)):
+                    self._waiting.append(trial)
+                self._share_with_waiting()
+                if not (trial.end or trial in self._waiting or self.history.halted):
                     return True
             case TrialEnded():
                 self.run.record(report.model_copy(update={"time": time.time()}))
@@ -92,6 +119,17 @@ class Coordinator:
                 self._recover(trial, report)
         self.running.discard(job.trial)
         return False
+
+    def inputs_for(self, config: Config) -> tuple[Classifier, TrialData]:
+        return self._fixed or self.inputs.for_trial(config)
+
+    def seconds_per_epoch(self) -> float:
+        """Of all workers together."""
+        spans = [(e.time - e.seconds, e.time) for trial in self.history.trials for e in trial.epochs if not e.shared]
+        busy, covered = 0.0, 0.0
+        for start, end in sorted(spans):
+            busy, covered = busy + max(0.0, end - max(start, covered)), max(covered, end)
+        return busy / len(spans)
 
     def halt(self, reason: str) -> None:
         if not self.history.halted:
@@ -118,7 +156,9 @@ class Coordinator:
     def _start_trial(self) -> None:
         trials = self.history.trials
         self._current_stage = max(self._stage(len(trials)), self._earliest_stage)
-        point = self.sampler.propose(trials, self._fixed_params()) if trials else self.space.at({})
+        given = (self.space.at(params) for params in [{}, *self.space.starts])
+        point = next((point for point in given if all(point.params != trial.start.params for trial in trials)), None)
+        point = point or self.sampler.propose(trials, self._fixed_params())
         if point is None:  # this stage's configs are used up
             self._earliest_stage = self._current_stage + 1
             if self._earliest_stage >= len(self.settings.stages):
@@ -126,7 +166,7 @@ class Coordinator:
             return
         try:
             config = point.config()
-            self.inputs.images(config)
+            self.inputs_for(config)
         except UserError as error:  # values that are each fine alone, but not together
             self._record_start(point, self.space.default.training_tree())
             self.run.record(TrialEnded(trial=len(trials) - 1, status="failed", reason=str(error)))
@@ -158,7 +198,7 @@ class Coordinator:
 
     def _with_relabelling(self, epoch: EpochDone) -> EpochDone:
         """With injected noise, how many new labels are right. It is shown, and never used to choose."""
-        if epoch.relabelled is None or not self.space.default.data.noise.rate:
+        if epoch.relabelled is None or self._fixed or not self.space.default.data.noise.rate:
             return epoch
         truth, changed = self.inputs.samples.true_train_labels, len(epoch.relabelled)
         right = sum(int(truth[image] == label) for image, label in epoch.relabelled.items())
@@ -172,10 +212,45 @@ class Coordinator:
 
     def _judge(self, trial: Trial) -> bool:
         """Ends the trial if it is time, and returns whether it goes on."""
-        if len(trial.epochs) == trial.planned_epochs:
-            self.run.record(TrialEnded(trial=trial.number, status="complete"))
-        elif pruning.out_of_patience(trial):
-            self.run.record(TrialEnded(trial=trial.number, status="complete", reason="stopped improving"))
-        elif pruning.should_prune(trial, self.history.trials, self.settings):
-            self.run.record(TrialEnded(trial=trial.number, status="pruned", reason="behind its rivals"))
+        if not trial.end and (end := pruning.verdict(trial, self.history.trials, self.settings)):
+            self.run.record(end)
         return not trial.end
+
+    def _may_start_trial(self) -> bool:
+        count = len(self.history.trials)
+        # The next stage starts from the best of this one.
+        stage_must_end = max(self._stage(count), self._earliest_stage) > self._current_stage and bool(self.running)
+        crowded = len(self._waiting) >= _FOLLOWERS_PER_RUNNER * max(1, len(self.running))
+        return count < self.trial_limit and not stage_must_end and not crowded
+
+    def _record_epoch(self, trial: Trial, epoch: EpochDone) -> None:
+        if self._shares and not epoch.partial:
+            self.sharing.weigh_fork_point(trial, epoch)
+            self.run.fork_points = self.sharing.fork_points() if len(self.history.trials) < self.trial_limit else []
+        self.run.record(epoch)
+
+    def _is_following(self, trial: Trial) -> bool:
+        runners = (self.history.trials[number] for number in self.running - {trial.number})
+        return self._shares and any(self.sharing.is_about_to_repeat(trial, runner) for runner in runners)
+
+    def _share_with_waiting(self) -> None:
+        for trial in self._waiting:
+            self._take_shared_epochs(trial)
+        self._waiting = [trial for trial in self._waiting if not trial.end]
+
+    def _take_shared_epochs(self, trial: Trial) -> bool:
+        """Up to the epoch at which it ends, or else the last that it can go on from. Returns whether it took any."""
+        if trial.end or not self._shares or not (offer := self.sharing.longest_offer(trial)):
+            return False
+        foreseen, last, end = Trial(trial.start, list(trial.epochs)), 0, None
+        for epoch in self.history.copies(offer):
+            foreseen.epochs.append(epoch)
+            end = pruning.verdict(foreseen, self.history.trials, self.settings)
+            last = epoch.epoch if end or self.run.can_resume_from(epoch.checkpoint) else last
+            if end:
+                break
+        if last:
+            self.run.record(offer.model_copy(update={"last": last}))
+        if end:
+            self.run.record(end.model_copy(update={"time": time.time()}))
+        return last > 0

@@ -10,11 +10,11 @@ from raytune_reg.training.ranks import Ranks
 
 
 def run_in_process(coordinator: Coordinator) -> None:
-    inputs, store = coordinator.inputs, coordinator.run.store
+    store = coordinator.run.store
     ranks = Ranks(torch.device(pick_device(coordinator.space.default.train.device)))
     with stop_requests() as stop, torch.random.fork_rng(devices=[]):
         while job := coordinator.next_job():
-            reports = run_job(job, inputs.model(job.config), inputs.images(job.config), ranks, store, stop.is_set)
+            reports = run_job(job, *coordinator.inputs_for(job.config), ranks, store, stop.is_set)
             while True:
                 try:
                     report = next(reports)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from raytune_reg.config.schema import Config
@@ -9,8 +10,9 @@ from raytune_reg.errors import first_line
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import checkpoints
 from raytune_reg.results.events import EpochDone, RunHalted, TrialEnded
+from raytune_reg.training import scores
 from raytune_reg.training.ranks import Ranks
-from raytune_reg.training.trainer import Diverged, Images, Trainer
+from raytune_reg.training.trainer import Diverged, Trainer, TrialData
 
 OUT_OF_TIME = "time budget"
 INTERRUPTED = "interrupted"
@@ -48,13 +50,13 @@ class Job:
 def run_job(
     job: Job,
     start: Classifier,
-    images: Images,
+    data: TrialData,
     ranks: Ranks,
     files: checkpoints.Files,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Reports:
     """Reports each epoch, and trains the next only when asked for it."""
-    trainer = Trainer(job.config, start, images, ranks)
+    trainer = Trainer(job.config, start, data, ranks)
     try:
         if resumed := job.resume_from:
             trainer.restore(*(checkpoints.load(files, resumed.checkpoint, part) for part in checkpoints.PARTS))
@@ -74,24 +76,31 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
                 partial = steps_left > 0
                 break
         if not partial or (epoch == 1 and halt == OUT_OF_TIME):
-            metrics = trainer.end_epoch()
-            checkpoint = f"trial{job.trial}-epoch{epoch}{'-partial' * partial}"
-            if trainer.ranks.rank == 0:
-                checkpoints.save(files, checkpoint, "weights", trainer.weights())
-                if epoch < last and not partial:
-                    checkpoints.save(files, checkpoint, "progress", trainer.progress())
+            metrics, checkpoint = trainer.end_epoch(), f"trial{job.trial}-epoch{epoch}{'-partial' * partial}"
+            with ThreadPoolExecutor(1) as writer:
+                saved = writer.submit(_save, trainer, files, checkpoint, resumable=epoch < last and not partial)
+                val_scores = trainer.validate()
+                saved.result()
             yield EpochDone(
                 trial=job.trial,
                 epoch=epoch,
-                metrics=metrics,
+                metrics=metrics | scores.val_metrics(val_scores),
                 seconds=time.monotonic() - began,
                 checkpoint=checkpoint,
                 partial=partial,
+                val_scores=val_scores.tobytes(),
                 relabelled=trainer.objective.relabelled(),
             )
         if halt:
             yield RunHalted(reason=halt)
             return
+
+
+def _save(trainer: Trainer, files: checkpoints.Files, checkpoint: str, *, resumable: bool) -> None:
+    if trainer.ranks.rank == 0:
+        checkpoints.save(files, checkpoint, "weights", trainer.result())
+        if resumable:
+            checkpoints.save(files, checkpoint, "progress", trainer.progress())
 
 
 class _Clock:
@@ -102,7 +111,7 @@ class _Clock:
         self.ranks = trainer.ranks
         # Workers must agree on when to stop, and on GPUs that costs a sync.
         self.stride = 16 if self.ranks.device.type == "cuda" else 1
-        self.scoring_steps = _SCORING_COST * len(trainer.images.val_labels) / trainer.batch_size
+        self.scoring_steps = _SCORING_COST * len(trainer.data.val_labels) / trainer.batch_size
         self.steps, self.step_seconds, self.checked = 0, float("inf"), time.monotonic()
 
     def runs_out(self) -> bool:

@@ -20,12 +20,14 @@ from ray.tune.search import Searcher
 from raytune_reg import methods
 from raytune_reg.methods.base import Method
 from raytune_reg.results.checkpoints import Files
-from raytune_reg.search import cluster, relay, resources
+from raytune_reg.search import cluster, packing, relay, resources
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Fault, Job, Report
 from raytune_reg.search.resources import Plan
 from raytune_reg.search.signals import stop_requests
 from raytune_reg.search.trial_actor import Assignment, TrialActor
+from raytune_reg.training.hardware import pick_device
+from raytune_reg.training.trainer import TrialData
 
 
 def run_on_ray(
@@ -36,6 +38,10 @@ def run_on_ray(
 ) -> None:
     """Runs the searches side by side, with the resources that the first one asks for."""
     config, trials = coordinators[0].space.default, sum(coordinator.jobs_left for coordinator in coordinators)
+    if config.search.gpus_per_worker == "measured":
+        pick_device("cuda")
+        share = packing.measured_gpu_share(coordinators[0].space, coordinators[0].inputs)
+        config = config.model_copy(update={"search": config.search.model_copy(update={"gpus_per_worker": share})})
     machine = resources.local_machine(config.search)
     # Where Ray is ours to start, a request that the machine cannot meet is refused first.
     local_plan = resources.plan_locally(config, trials) if cluster.would_be_private(address) else None
@@ -105,8 +111,8 @@ class _Dispatch:
         for coordinator in sorted(self.open, key=lambda each: len(each.running)):
             if job := coordinator.next_job():
                 self._jobs[trial_id] = coordinator, job
-                inputs, files = coordinator.inputs, self.files[coordinator]
-                shared = [self._share(inputs.model(job.config)), self._share(inputs.images(job.config))]
+                files = self.files[coordinator]
+                shared = list(map(self._share, coordinator.inputs_for(job.config)))
                 return Assignment(job, self.plan, shared, files, self.session.private, _user_methods(job))
         return None
 
@@ -141,7 +147,9 @@ class _Dispatch:
 
     def _share(self, value: Any) -> "ray.ObjectRef[Any]":
         if value not in self._shared:
-            self._shared[value] = ray.put(value)
+            self._shared[value] = ray.put(
+                value.by_file_name() if self.session.private and isinstance(value, TrialData) else value
+            )
         return self._shared[value]
 
 

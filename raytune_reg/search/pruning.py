@@ -1,40 +1,64 @@
-"""Asynchronous successive halving (ASHA), judged from the journal so that a resume loses no rung.
+"""When a trial ends. Asynchronous successive halving (ASHA), judged from the journal so that a resume loses no rung.
 
-Trials share a seed, so they are identical until a setting that differs takes effect. Such twins count as
-one rival, and a trial goes on for as long as a twin of its does.
+Trials share a seed, so they are identical until a setting that differs takes effect. Until then a trial shares
+the fate of its earlier twins, and they count as one rival. Its rungs are counted from where it leaves them.
 """
 
 import numpy as np
 
+from raytune_reg.results.events import EpochDone, TrialEnded
 from raytune_reg.results.history import Trial
 from raytune_reg.settings import SearchSettings
 
+_LEAST_SOFT_GAIN = 0.005
 
-def rungs(settings: SearchSettings, epochs: int) -> list[int]:
-    """The epochs after which trials are compared."""
-    rung, found = settings.grace_epochs or max(1, round(epochs / 15)), []
-    while settings.prune and rung < epochs:
-        found.append(rung)
-        rung *= settings.reduction
+
+def verdict(trial: Trial, trials: list[Trial], settings: SearchSettings) -> TrialEnded | None:
+    """After its latest epoch. None if it goes on."""
+    if len(trial.epochs) == trial.planned_epochs:
+        return TrialEnded(trial=trial.number, status="complete")
+    if out_of_patience(trial) or has_flattened(trial, settings):
+        return TrialEnded(trial=trial.number, status="complete", reason="stopped improving")
+    if should_prune(trial, trials, settings):
+        return TrialEnded(trial=trial.number, status="pruned", reason="behind its rivals")
+    return None
+
+
+def rungs(settings: SearchSettings, epochs: int, fork: int = 0) -> list[int]:
+    """The epochs after which a trial that left its twins after epoch `fork` is compared."""
+    own, found = settings.grace_epochs or max(1, round(epochs / 30)), []
+    while settings.prune and fork + own < epochs:
+        found.append(fork + own)
+        own *= 2
     return found
 
 
 def should_prune(trial: Trial, trials: list[Trial], settings: SearchSettings) -> bool:
     epoch = len(trial.epochs)
-    # The default config runs to its end: it is what the search has to beat.
-    if trial.number == 0 or epoch not in rungs(settings, trial.planned_epochs):
+    # The default config is what the search has to beat.
+    if trial.number == 0 or not epoch:
         return False
-    rivals = [other for other in trials if other is not trial and len(other.epochs) >= epoch and not other.failed]
-    path = _path(trial, epoch)
-    if any(_path(rival, epoch) == path and (len(rival.epochs) > epoch or not rival.end) for rival in rivals):
+    others = [other for other in trials if other.number != trial.number and not other.failed]
+    if twins := _earlier_twins(trial, others, epoch):
+        return all(len(twin.epochs) == epoch and twin.end and twin.end.status == "pruned" for twin in twins)
+    fork = next((shared for shared in range(epoch - 1) if not _earlier_twins(trial, others, shared + 1)), epoch - 1)
+    if epoch not in rungs(settings, trial.planned_epochs, fork):
         return False
-    scores = {_path(other, epoch): _score(other, epoch) for other in [*rivals, trial]}
+    scores = {_path(t.epochs[epoch - 1]): _score(t, epoch) for t in [*others, trial] if len(t.epochs) >= epoch}
     return bool(_score(trial, epoch) < np.quantile(list(scores.values()), 1 - 1 / settings.reduction))
 
 
 def out_of_patience(trial: Trial) -> bool:
-    patience, epoch = trial.start.config["train"].get("patience"), len(trial.epochs)
-    return bool(patience and epoch > patience and _score(trial, epoch) == _score(trial, epoch - patience))
+    patience, scores = trial.start.config["train"].get("patience"), [e.val_accuracy or 0.0 for e in trial.epochs]
+    return bool(patience and len(scores) > patience and max(scores) == max(scores[:-patience]))
+
+
+def has_flattened(trial: Trial, settings: SearchSettings) -> bool:
+    """Judged on the soft accuracy, which keeps moving while a small val split's accuracy stands still."""
+    patience, epoch = settings.flat_epochs or max(4, round(trial.planned_epochs / 6)), len(trial.epochs)
+    if not settings.prune or epoch <= patience:
+        return False
+    return _score(trial, epoch) < _score(trial, epoch - patience) + _LEAST_SOFT_GAIN
 
 
 def expected_epochs(settings: SearchSettings, epochs: int, done: int) -> float:
@@ -43,15 +67,20 @@ def expected_epochs(settings: SearchSettings, epochs: int, done: int) -> float:
     for rung in [*rungs(settings, epochs), epochs]:
         if rung > done:
             expected += survival * (rung - done)
-            done, survival = rung, survival / settings.reduction
+            done, survival = rung, survival / 2  # those that passed a rung are likelier than most to pass the next
     return expected
 
 
-def _path(trial: Trial, epoch: int) -> tuple[float, float | None]:
+def _earlier_twins(trial: Trial, others: list[Trial], epoch: int) -> list[Trial]:
+    own = trial.epochs[epoch - 1]
+    reached = ((other, other.epochs[epoch - 1]) for other in others if len(other.epochs) >= epoch)
+    return [other for other, theirs in reached if _path(theirs) == _path(own) and theirs.time <= own.time]
+
+
+def _path(epoch: EpochDone) -> tuple[float, float | None]:
     """Equal only for trials that have trained alike so far: a loss has some fifteen digits."""
-    result = trial.epochs[epoch - 1]
-    return result.metrics["loss/labels"], result.val_accuracy
+    return epoch.metrics["loss/labels"], epoch.soft_accuracy
 
 
 def _score(trial: Trial, epoch: int) -> float:
-    return max(result.val_accuracy or 0.0 for result in trial.epochs[:epoch])
+    return max(result.soft_accuracy or 0.0 for result in trial.epochs[:epoch])

@@ -14,7 +14,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 from raytune_reg.config.schema import Config
 from raytune_reg.errors import UserError
-from raytune_reg.settings import SearchSettings
+from raytune_reg.settings import SearchSettings, modest_concurrency
 from raytune_reg.training.hardware import pick_device
 
 Node = dict[str, float]
@@ -65,7 +65,7 @@ def plan_locally(config: Config, trials: int) -> Plan:
 def plan_on_cluster(config: Config, trials: int) -> Plan:
     settings = config.search
     if settings.gpus_per_worker is not None:
-        on_gpus = settings.gpus_per_worker > 0
+        on_gpus = settings.gpus_per_worker != 0
     elif config.train.device != "auto":
         on_gpus = config.train.device == "cuda"
     else:
@@ -86,11 +86,10 @@ def plan_on_cluster(config: Config, trials: int) -> Plan:
 
 def _plan(settings: SearchSettings, device: str, nodes: list[Node], trials: int, *, may_grow: bool) -> Plan:
     workers = settings.workers_per_trial
-    gpus = (settings.gpus_per_worker or 1) if device == "cuda" else 0
+    gpus = float(settings.gpus_per_worker or 1) if device == "cuda" else 0
     if workers > 1 and 0 < gpus < 1:
         raise UserError("search.gpus_per_worker: the workers of one trial cannot share a GPU.")
-    # TPE learns only from trials that have ended, so beyond a few at once, spare cores become threads.
-    modest = 1 if device == "mps" else max(2, math.ceil(trials / 4))
+    modest = 1 if device == "mps" else modest_concurrency(trials)
     slots = _capacity(Plan(device, 1, workers, settings.cpus_per_worker or 1, gpus), nodes)
     wanted = max(slots, modest) if gpus else modest
     unasked = wanted if may_grow else min(slots, wanted)

@@ -37,8 +37,8 @@ class Assignment:
     def run(self, ranks: Ranks) -> Reports:
         torch.set_num_threads(self.plan.cpus)
         methods.registered.update(self.user_methods)
-        model, images = map(_fetch, self.inputs)
-        yield from run_job(self.job, model, images, ranks, self.files)
+        model, data = map(_fetch, self.inputs)
+        yield from run_job(self.job, model, data, ranks, self.files)
 
 
 @functools.lru_cache(maxsize=4)

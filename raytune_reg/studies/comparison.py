@@ -1,19 +1,19 @@
 """Runs every cell of an experiment on one Ray cluster, each in a run folder of its own."""
 
-import json
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from raytune_reg.errors import SearchFailed
-from raytune_reg.results import run_folder, tables
-from raytune_reg.search import running
+from raytune_reg.results import export, run_folder, tables
+from raytune_reg.search import concluding, planning, running
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.inputs import TEST_BYTES, Inputs
+from raytune_reg.search.in_process import run_in_process
+from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import INTERRUPTED
 from raytune_reg.search.on_ray import run_on_ray
 from raytune_reg.studies import reporting, statistics
@@ -46,14 +46,21 @@ def run_comparison(
     note: Callable[[str], None],
 ) -> Comparison:
     run_folder.check_out(out, resume, _CELLS)
+    cells, budget = list(cells), cells[0].space.default.search.time_budget
     inputs: dict[tuple[str, int], Inputs] = {}
-    spaces = len({cell.name for cell in cells})
-    for cell in cells:  # the spaces of one noise setting and seed share their splits, labels and pixels
+    for index, cell in enumerate(
+        cells
+    ):  # the spaces of one noise setting and seed share their splits, labels and pixels
+        folder = f"{out}/{_CELLS}/{cell.folder}" if out else None
+        earlier = run_folder.check_out(folder, resume and bool(folder))
         if (key := (cell.noise, cell.seed)) not in inputs:
-            inputs[key] = Inputs(cell.space.default, TEST_BYTES * spaces // len(cells))
-        inputs[key].prepare(cell.space)
+            inputs[key] = Inputs(cell.space.default, earlier.samples)
+        cells[index] = replace(
+            cell, space=planning.plan_space(cell.space, earlier.space, inputs[key], time.time(), note)
+        )
+        inputs[key].prepare(cells[index].space)
 
-    deadline = running.deadline(cells[0].space, inputs[cells[0].noise, cells[0].seed], started)
+    deadline = budget and running.deadlines(cells[0].space, inputs[cells[0].noise, cells[0].seed], started)[1]
 
     # Exports run beside the search, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, resume, _CELLS) as store, ThreadPoolExecutor(1) as exporter:
@@ -61,7 +68,7 @@ def run_comparison(
         searches: dict[Coordinator, Cell] = {}
         for cell in cells:
             shared = inputs[cell.noise, cell.seed]
-            run = run_folder.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, shared.samples.table, started)
+            run = run_folder.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, shared.samples, started)
             searches[Coordinator(cell.space, shared, run, deadline)] = cell
         rows: dict[Coordinator, Future[dict[str, object]]] = {}
 
@@ -87,21 +94,13 @@ def run_comparison(
         return Comparison(store.address, scores, table, halted)
 
 
-def _summary(search: Coordinator) -> dict[str, Any]:
-    """The stored one, if it is up to date. Otherwise the winner is exported now."""
-    store, history = search.run.store, search.history
-    if store.exists("summary.json"):
-        stored = json.loads(store.read("summary.json"))
-        if (stored["trials"], stored["epochs_trained"]) == (len(history.trials), history.epochs_trained):
-            return stored
-    return running.export_winner(search).summary
-
-
 def _score(search: Coordinator, cell: Cell, progress: str, note: Callable[[str], None]) -> dict[str, object]:
     row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
     label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
     try:
-        summary = _summary(search)
+        summary = (
+            export.current_result(search.run) or concluding.conclude(search, run_in_process, review=False)
+        ).summary
     except SearchFailed as error:
         note(f"{label}: {error}")
         return row | {"test_accuracy": None, "trial_seconds": None, "error": str(error)}

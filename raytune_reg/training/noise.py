@@ -1,14 +1,13 @@
 """Wrong labels on purpose, for experiments: the two kinds of the RegSL paper."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.data import decoding
-from raytune_reg.data.samples import Indices, Samples
+from raytune_reg.data.samples import Samples
+from raytune_reg.data.splitting import Indices
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.loading import create_classifier
 from raytune_reg.settings import NoiseSettings
@@ -80,7 +79,7 @@ def _train_until(
     return logits
 
 
-def _features(model: Classifier, files: list[Path]) -> Tensor:
+def _features(model: Classifier, files: list[str]) -> Tensor:
     """On the CPU, so that the labels do not depend on the device. An unreadable file is refused later."""
     chunks = decoding.decode_in_chunks(files, decoding.View(model.image_size, model.interpolation))
     return torch.cat([compute_outputs(model, chunk.pixels).features for chunk in chunks])

@@ -7,22 +7,26 @@ from torch import Tensor, nn
 
 from raytune_reg import methods
 from raytune_reg.config.schema import Config
-from raytune_reg.methods.base import LOSS, Batch, Method, Setup, cross_entropy, one_hot
+from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy, one_hot
+from raytune_reg.training import scores
 from raytune_reg.training.ranks import Ranks
 
 
 class Objective(nn.Module):
-    def __init__(self, config: Config, setup: Setup, ranks: Ranks, bf16: bool) -> None:
+    def __init__(self, config: Config, setup: Setup, ranks: Ranks, bf16: bool, given: Tensor) -> None:
         super().__init__()
         self.model = setup.model
         self.labels = labels = setup.labels
+        self.given = given
+        self.margins = self.model.mean.new_zeros(len(labels))
+        """Of each image's given label, summed over its steps. Wrong labels are learnt late, so theirs are low."""
         self.ranks = ranks
         self.bf16 = bf16
         self.methods: dict[str, Method] = {
             name: methods.find(name)(settings, setup) for name, settings in config.methods.items()
         }
         self.method_state = nn.ModuleDict(self.methods).to(ranks.device, self.model.mean.dtype)
-        self.criterion = next((m.criterion for m in self.methods.values() if LOSS in m.decisions()), cross_entropy)
+        self.criterion = next((m.criterion for m in self.methods.values() if m.has_criterion()), cross_entropy)
         self.weights = self.model.mean.new_ones(len(labels))
         if config.train.balance_classes:
             self.weights /= labels.bincount()[labels]
@@ -60,13 +64,14 @@ class Objective(nn.Module):
         """The new label of each image that has one, by id. None if no method relabels."""
         for method in self.methods.values():
             if (labels := method.current_labels()) is not None:
-                changed = (labels != self.labels).nonzero()[:, 0]
+                changed = (labels != self.given).nonzero()[:, 0]
                 return dict(zip(changed.tolist(), labels[changed].tolist(), strict=True))
         return None
 
     @torch.no_grad()
     def _revise(self, ids: Tensor, logits: Tensor, features: Tensor) -> Batch:
         logits, features = (self.ranks.gather(part.detach(), len(ids)) for part in (logits, features))
+        self.margins[ids] += scores.margins(logits, self.given[ids])
         batch = Batch(ids, logits, features, one_hot(self.labels[ids], logits), self.weights[ids], self.criterion)
         for method in self.methods.values():
             batch = method.revise(batch)

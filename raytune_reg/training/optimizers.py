@@ -1,4 +1,4 @@
-"""The optimizer, and each parameter's learning rate as a function of the epoch."""
+"""The optimizer, and each parameter's learning rate at each step."""
 
 import math
 from collections import defaultdict
@@ -9,20 +9,25 @@ from torch import nn
 
 from raytune_reg.settings import TrainSettings
 
+_WARM_UP = 0.15
 
-def create_optimizer(parameters: list[nn.Parameter], settings: TrainSettings) -> torch.optim.Optimizer:
+
+def create_optimizer(parameters: list[nn.Parameter], settings: TrainSettings, graphed: bool) -> torch.optim.Optimizer:
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "sgd":
         return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay, fused=True)
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return adam(parameters, lr, weight_decay=decay, fused=True)
+    return adam(parameters, lr, weight_decay=decay, fused=True, capturable=graphed)
 
 
-def learning_rate(settings: TrainSettings, epoch: int) -> float:
+def learning_rate(settings: TrainSettings, epoch: int, share_of_epoch: float = 0.0) -> float:
     if settings.schedule == "step":  # a tenth after each third: RegSL's "every 10 of 30 epochs"
         return settings.lr * 0.1 ** ((epoch - 1) // math.ceil(settings.epochs / 3))
     if settings.schedule == "cosine":
         return settings.lr * (1 + math.cos(math.pi * (epoch - 1) / settings.epochs)) / 2
+    if settings.schedule == "one_cycle":
+        done = (epoch - 1 + share_of_epoch) / settings.epochs
+        return settings.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
     return settings.lr
 
 
@@ -31,11 +36,30 @@ def layer_decay_factors(net: nn.Module, decay: float) -> dict[nn.Parameter, floa
     return {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
 
 
-def set_rates(optimizer: torch.optim.Optimizer, rates: dict[nn.Parameter, float]) -> None:
-    """One group for each distinct rate, since each group costs a kernel launch. The moments carry over."""
-    by_rate = defaultdict(list)
-    for parameter, rate in rates.items():
-        by_rate[rate].append(parameter)
-    optimizer.param_groups.clear()
-    for rate, parameters in by_rate.items():
-        optimizer.add_param_group({"params": parameters, "lr": rate})
+class Rates:
+    """One group for each distinct factor on the rate, since each group costs a kernel launch."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, graphed: bool) -> None:
+        self.optimizer = optimizer
+        self.graphed = graphed
+        self._factors: list[float] = []
+
+    def regroup(self, factors: dict[nn.Parameter, float]) -> bool:
+        """Returns whether anything changed. The moments carry over."""
+        if list(factors.values()) == self._factors:
+            return False
+        self._factors, groups = list(factors.values()), defaultdict(list)
+        for parameter, factor in factors.items():
+            groups[factor].append(parameter)
+        self.optimizer.param_groups.clear()
+        for factor, parameters in groups.items():
+            lr = torch.zeros((), device=parameters[0].device) if self.graphed else 0.0  # a graph would bake in a float
+            self.optimizer.add_param_group({"params": parameters, "factor": factor, "lr": lr})
+        return True
+
+    def set(self, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            if self.graphed:
+                group["lr"].fill_(lr * group["factor"])
+            else:
+                group["lr"] = lr * group["factor"]

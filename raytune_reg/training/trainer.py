@@ -4,7 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,14 +16,19 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raytune_reg import randomness
 from raytune_reg.config.schema import Config
-from raytune_reg.data.decoding import Decoded, Pixels
-from raytune_reg.methods.base import Setup
+from raytune_reg.data.decoding import Decoded, by_file_name
+from raytune_reg.methods.base import Probe, Setup
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
-from raytune_reg.training import batch_norm, hardware, inference, optimizers
-from raytune_reg.training.batches import TrainingImages
+from raytune_reg.models.stages import HEAD, train_only
+from raytune_reg.training import batch_norm, hardware, inference, optimizers, scores
+from raytune_reg.training.batches import TrainingFeatures, TrainingImages
+from raytune_reg.training.graphs import StepGraph
 from raytune_reg.training.objective import Objective
 from raytune_reg.training.ranks import Ranks
+
+MARGINS = "training.margins"
+"""Stored beside the weights."""
 
 
 class Diverged(ArithmeticError):
@@ -31,42 +36,66 @@ class Diverged(ArithmeticError):
 
 
 @dataclass(frozen=True, eq=False)
-class Images:
-    """All the data that a trial may see. The test split and the labels behind injected noise are not in it."""
+class TrialData:
+    """All that a trial may see. The test split and the labels behind injected noise are not in it."""
 
-    train: Decoded
+    train: Decoded | NDArray[np.float32]
+    """Images, or for a head alone a few views of their features."""
     train_labels: NDArray[np.int64]
-    val: Pixels
+    val: NDArray[Any]
     val_labels: NDArray[np.int64]
     memos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What methods have worked out about these images, for each model."""
+    probe: Probe | None = None
+
+    def by_file_name(self) -> "TrialData":
+        """For pickling to a process on this machine, which then maps the same cache files."""
+        if not isinstance(self.train, Decoded):
+            return self
+        return replace(
+            self, train=replace(self.train, pixels=by_file_name(self.train.pixels)), val=by_file_name(self.val)
+        )
 
 
 class Trainer:
-    def __init__(self, config: Config, start: Classifier, images: Images, ranks: Ranks) -> None:
+    def __init__(self, config: Config, start: Classifier, data: TrialData, ranks: Ranks) -> None:
         self.settings = settings = config.train
-        self.images = images
+        self.scalars = config.method_scalars()
+        self.data = data
         self.ranks = ranks
-        self.batch_size = min(settings.batch_size, len(images.train_labels))
+        self.batch_size = min(settings.batch_size, len(data.train_labels))
+        self.steps_per_epoch = len(data.train_labels) // self.batch_size
         hardware.make_repeatable()
-        bf16 = hardware.uses_bf16(settings.precision, ranks.device)
+        bf16 = hardware.uses_bf16(settings.precision, ranks.device) and isinstance(data.train, Decoded)
         dtype = torch.float64 if settings.precision == "fp64" else torch.float32
         layout = hardware.memory_format(start, ranks.device, bf16)
-        self.batches = TrainingImages(images.train, start.image_size, ranks.device, dtype, layout)
+        self.batches = (
+            TrainingImages(data.train, start.image_size, ranks.device, dtype, layout)
+            if isinstance(data.train, Decoded)
+            else TrainingFeatures(data.train, ranks.device, dtype)
+        )
 
         self.model = copy.deepcopy(start)
+        if settings.frozen_stages:
+            train_only(self.model, range(settings.frozen_stages, HEAD + 1))
         if ranks.device.type == "cpu" and not bf16:
             speed_up_small_maps(self.model)
         batch_norm.synchronize(self.model, ranks)
         self.model.to(ranks.device, dtype, memory_format=layout)  # type: ignore[call-overload]
 
         torch.manual_seed(randomness.epoch_key(settings.seed, "methods", 0))
-        labels = torch.tensor(images.train_labels, device=ranks.device)
-        memo = images.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
-        self.objective = Objective(config, Setup(self.model, labels, settings, self.batches.plain, memo), ranks, bf16)
+        labels = torch.tensor(data.train_labels, device=ranks.device)
+        memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
+        believed = torch.tensor(data.probe.posterior.argmax(1), device=ranks.device) if data.probe else labels
+        setup = Setup(self.model, believed, settings, self.batches.plain, memo, data.probe)
+        self.objective = Objective(config, setup, ranks, bf16, given=labels)
         self.batch_norms = batch_norm.BatchNorms(self.model, ranks, self.batch_size, settings.freeze_batch_norm)
         self.parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
-        self.optimizer = optimizers.create_optimizer(self.parameters, settings)
+        graphed = settings.cuda_graph and ranks.device.type == "cuda" and ranks.size == 1
+        self.optimizer = optimizers.create_optimizer(self.parameters, settings, graphed)
+        self.rates = optimizers.Rates(self.optimizer, graphed)
+        self.graph: StepGraph | None = None
+        self.loss_sums: dict[str, Tensor] = defaultdict(partial(self.model.mean.new_zeros, ()))
         self.compute_terms: nn.Module = self.objective
         if ranks.size > 1:
             self.compute_terms = DistributedDataParallel(
@@ -76,29 +105,41 @@ class Trainer:
     def train_epoch(self, epoch: int) -> Iterator[int]:
         """Yields the number of steps left after each one, so that the caller can stop early."""
         self._start_epoch(epoch)
-        rows = self.ranks.share(self.batch_size)
-        for images, ids in self.batches.shuffled(self.settings, epoch, self.batch_size, rows):
-            self._step(images, ids)
-            yield len(self.images.train_labels) // self.batch_size - self.steps
+        for images, ids in self.batches.shuffled(
+            self.settings, epoch, self.batch_size, self.ranks.share(self.batch_size)
+        ):
+            self.lr = optimizers.learning_rate(self.settings, epoch, (self.steps + 0.5) / self.steps_per_epoch)
+            self.rates.set(self.lr)
+            if self.graph:
+                self.graph.run(self._step, images, ids)
+            else:
+                self._step(images, ids)
+            self.steps += 1
+            yield self.steps_per_epoch - self.steps
 
     def end_epoch(self) -> dict[str, float]:
-        """Validates, and returns the epoch's scalars. They are equal on every worker."""
+        """Returns the epoch's scalars, which are equal on every worker. Validation changes no state after this."""
         sums = self.ranks.sum(torch.stack(list(self.loss_sums.values()))).tolist()
         losses = {f"loss/{name}": total / self.steps for name, total in zip(self.loss_sums, sums, strict=True)}
         metrics = {"loss/total": sum(losses.values()), **losses, "lr": self.lr, **self.objective.end_epoch()}
-        val = self.images.val
+        _check_finite(torch.tensor(list(metrics.values())), *self.weights().values())
+        return metrics | self.scalars
+
+    def validate(self) -> NDArray[np.uint8]:
+        """The score of each val image."""
+        val = self.data.val
         part = inference.compute_outputs(self.model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
-        finite = all(tensor.isfinite().all() for tensor in [logits, *self.weights().values()])
-        if not (finite and all(map(math.isfinite, metrics.values()))):
-            raise Diverged("diverged: the loss or the weights are no longer finite; try a lower train.lr")
-        if len(val):
-            metrics["val/accuracy"] = inference.accuracy(logits, torch.tensor(self.images.val_labels))
-        return metrics
+        _check_finite(logits)
+        return scores.image_scores(logits, torch.tensor(self.data.val_labels))
 
     def weights(self) -> dict[str, Tensor]:
         """The timm model's state."""
         return self.model.net.state_dict()
+
+    def result(self) -> dict[str, Tensor]:
+        """What is kept of a trial's best epoch."""
+        return self.weights() | {MARGINS: self.objective.margins}
 
     def progress(self) -> dict[str, Tensor]:
         """What an exact resume needs beside the weights."""
@@ -108,7 +149,8 @@ class Trainer:
         return state
 
     def restore(self, weights: dict[str, Tensor], progress: dict[str, Tensor]) -> None:
-        self.model.net.load_state_dict(weights)
+        self.model.net.load_state_dict({name: weights[name] for name in self.weights()})
+        self.objective.margins.copy_(weights.get(MARGINS, self.objective.margins))
         method_state = {}
         for key, tensor in progress.items():
             owner, _, name = key.partition(".")
@@ -123,17 +165,19 @@ class Trainer:
 
     def _start_epoch(self, epoch: int) -> None:
         torch.manual_seed(randomness.epoch_key(self.settings.seed, f"dropout {self.ranks.rank}", epoch))
-        self.lr = optimizers.learning_rate(self.settings, epoch)
-        factors = optimizers.layer_decay_factors(self.model.net, self.settings.layer_decay)
-        rates = {parameter: self.lr * factors.get(parameter, 1.0) for parameter in self.parameters}
+        decayed = optimizers.layer_decay_factors(self.model.net, self.settings.layer_decay)
+        factors = {parameter: decayed.get(parameter, 1.0) for parameter in self.parameters}
         for method in self.objective.methods.values():
             method.start_epoch(epoch)
             for name, factor in method.lr_factors().items():
-                rates[self.model.net.get_parameter(name)] *= factor
-        optimizers.set_rates(self.optimizer, rates)
+                if (parameter := self.model.net.get_parameter(name)) in factors:
+                    factors[parameter] *= factor
+        if self.rates.regroup(factors) and self.rates.graphed:
+            self.graph = StepGraph()
         self.objective.train()
         self.batch_norms.start_epoch()
-        self.loss_sums: dict[str, Tensor] = defaultdict(partial(self.model.mean.new_zeros, ()))
+        for total in self.loss_sums.values():
+            total.zero_()
         self.steps = 0
 
     def _step(self, images: Tensor, ids: Tensor) -> None:
@@ -147,4 +191,9 @@ class Trainer:
         self.objective.project()
         for name, term in terms.items():
             self.loss_sums[name].add_(term.detach(), alpha=share)
-        self.steps += 1
+
+
+def _check_finite(*tensors: Tensor) -> None:
+    # A sum is finite only if every term is, and needs no mask of the tensor's size.
+    if not all(math.isfinite(tensor.sum()) for tensor in tensors):
+        raise Diverged("diverged: the loss or the weights are no longer finite; try a lower train.lr")

@@ -1,0 +1,46 @@
+"""Copies of what lies under s3:// or gs://, in the cache. A change in the bucket makes a new one."""
+
+import posixpath
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import fs
+from tqdm import tqdm
+
+from raytune_reg.data import cache
+from raytune_reg.data.folders import IMAGE_SUFFIXES
+from raytune_reg.errors import UserError, first_line
+
+_DOWNLOADS_AT_ONCE = 16
+_WANTED_SUFFIXES = (*IMAGE_SUFFIXES, ".parquet")
+
+
+def mirror(address: str, names: Sequence[str] | None = None) -> Path:
+    """The local place of a file or folder. Of a folder it copies those paths, or else its images and Parquet files."""
+    try:
+        filesystem, base = fs.FileSystem.from_uri(address.rstrip("/"))
+        found = [filesystem.get_file_info(base)]
+        if found[0].type == fs.FileType.NotFound:
+            raise UserError(f"{address}: no such file or folder.")
+        if not found[0].is_file:
+            found = filesystem.get_file_info(fs.FileSelector(base, recursive=True))
+            listed = {posixpath.normpath(f"{base}/{name}") for name in names or []}
+            found = [i for i in found if (i.path in listed if names else i.path.lower().endswith(_WANTED_SUFFIXES))]
+        # A key may hold "..", which must not lead out of the cache.
+        files = [info for info in found if info.is_file and ".." not in info.path.replace("\\", "/").split("/")]
+        key = address, [(info.path, info.size, info.mtime_ns) for info in files]
+        return cache.entry("bucket", key, lambda folder: _download(filesystem, files, folder)) / base
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{address}: cannot read this address: {first_line(error)}") from None
+
+
+def _download(filesystem: fs.FileSystem, files: list[fs.FileInfo], folder: Path) -> None:
+    def copy(info: fs.FileInfo) -> None:
+        (folder / info.path).parent.mkdir(parents=True, exist_ok=True)
+        with filesystem.open_input_stream(info.path, compression=None) as stream:
+            stream.download(str(folder / info.path))
+
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
+        list(tqdm(threads.map(copy, files), "Downloading", len(files), leave=False, disable=None, delay=2))

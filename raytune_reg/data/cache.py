@@ -1,0 +1,84 @@
+"""A folder of work that can be redone, such as decoded images. What was used longest ago makes room."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+import platformdirs
+import psutil
+
+from raytune_reg.errors import UserError
+
+_DEFAULT_GIGABYTES = 20
+_SIZE = ".bytes"
+_USER = ".used-by-"
+_BUILDING = "building-"
+
+
+def root() -> Path:
+    folder = Path(os.environ.get("RAYTUNE_REG_CACHE") or platformdirs.user_cache_path("raytune_reg")).expanduser()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of the user's images
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}. Set RAYTUNE_REG_CACHE to a folder for the cache.") from None
+    return folder.resolve()
+
+
+def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` has filled for this key, now or in an earlier run. It stays while this process lives."""
+    entries = root() / "entries"
+    folder = entries / f"{kind}-{hashlib.sha256(repr(key).encode(errors='surrogatepass')).hexdigest()[:24]}"
+    lock = filelock.FileLock(entries / ".lock")
+    with lock, suppress(FileNotFoundError):
+        _mark_used(folder)
+        return folder
+    with tempfile.TemporaryDirectory(prefix=f"{_BUILDING}{os.getpid()}-", dir=entries) as scratch:
+        staged = Path(scratch, "entry")
+        staged.mkdir()
+        build(staged)
+        (staged / _SIZE).write_text(str(sum(path.stat().st_size for path in staged.rglob("*"))))
+        with lock:
+            if not folder.exists():  # or another process was first
+                staged.rename(folder)
+            _mark_used(folder)
+            _trim(entries)
+    return folder
+
+
+def stamp(path: str | Path) -> tuple[int, int, int] | None:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each of many files is slow)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _mark_used(folder: Path) -> None:
+    for mark in folder.glob(f"{_USER}*"):
+        if not _is_alive(mark.name.removeprefix(_USER)):
+            mark.unlink()
+    (folder / f"{_USER}{os.getpid()}").touch()
+    os.utime(folder)
+
+
+def _trim(entries: Path) -> None:
+    for abandoned in entries.glob(f"{_BUILDING}*"):
+        if not _is_alive(abandoned.name.split("-")[1]):
+            shutil.rmtree(abandoned, ignore_errors=True)
+    room = float(os.environ.get("RAYTUNE_REG_CACHE_GB") or _DEFAULT_GIGABYTES) * 1e9
+    for size in sorted(entries.glob(f"*/{_SIZE}"), key=lambda size: size.parent.stat().st_mtime, reverse=True):
+        room -= int(size.read_text())
+        if room < 0 and not any(_is_alive(mark.name.removeprefix(_USER)) for mark in size.parent.glob(f"{_USER}*")):
+            # Renamed first, so that a crash leaves no half entry under its key.
+            doomed = size.parent.rename(entries / f"{_BUILDING}{os.getpid()}-{size.parent.name}")
+            shutil.rmtree(doomed, ignore_errors=True)
+
+
+def _is_alive(pid: str) -> bool:
+    return psutil.pid_exists(int(pid))

@@ -1,0 +1,76 @@
+"""Tells what kind of source `data.path` is, and lists it."""
+
+import posixpath
+from dataclasses import replace
+from pathlib import Path
+
+from raytune_reg.data import buckets, cache, folders, label_tables, parquet, spreadsheets
+from raytune_reg.data.demo import demo_folder
+from raytune_reg.data.listing import LabelledFile, Listing
+from raytune_reg.errors import UserError
+from raytune_reg.settings import TORCHVISION, DataSettings
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xls", ".xlsx", ".ods")
+
+
+def list_source(settings: DataSettings, *, labelled: bool = True) -> Listing:
+    """Without `labelled`, it lists every image, and their labels may be empty."""
+    address = settings.path or str(demo_folder())
+    if address.startswith(TORCHVISION):
+        from raytune_reg.data.named_sets import list_named_set  # only these need torch
+
+        name = address.removeprefix(TORCHVISION).lower()
+        return list_named_set(name, Path(settings.image_folder or cache.root() / "downloads"))
+    path = buckets.mirror(address) if "://" in address else Path(address)
+    if path.is_dir():
+        return _list_folder(address, path, settings, labelled)
+    if not path.exists():
+        raise UserError(f"{address}: no such file or folder.")
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _list_tables(address, path.parent, [path.name], settings, labelled)
+    if labelled:
+        raise UserError(f"{address}: should be a folder, or a CSV, TSV or Parquet table.")
+    return Listing(path.parent, [LabelledFile(path.name, "")], [])
+
+
+def _list_folder(address: str, path: Path, settings: DataSettings, labelled: bool) -> Listing:
+    if labelled:
+        listing = folders.list_class_folders(path)
+    else:
+        images, skipped = folders.find_images(path)
+        listing = Listing(path, [LabelledFile(str(image), "") for image in images], skipped)
+    tables = [name for name in listing.skipped if not folders.is_hidden(posixpath.basename(name))]
+    shards = [name for name in tables if name.lower().endswith(".parquet")]
+    if shards and not listing.files:
+        return _list_tables(f"{address}/", path, shards, settings, labelled)
+    if listing.files:
+        return listing
+    example = f" in class folders, such as {address}/cat/1.jpg" * labelled
+    raise UserError(f"{address}: holds no images{example}.{table_hint(address, listing)}")
+
+
+def table_hint(address: object, listing: Listing) -> str:
+    table = next((name for name in listing.skipped if name.lower().endswith((".csv", ".tsv", ".parquet"))), None)
+    return f" If its labels are in a table, give that: --data {address}/{table}" if table else ""
+
+
+def _list_tables(address: str, base: Path, names: list[str], settings: DataSettings, labelled: bool) -> Listing:
+    wanted, root = label_tables.wanted_columns(settings, labelled), None
+    if names[0].lower().endswith((".parquet", ".pq")):
+        root, rows = parquet.read_shards(base, names, wanted)
+    else:
+        rows = list(spreadsheets.read_rows(base / names[0], wanted))
+    beside = address.rpartition("/")[0] if "://" in address else str(base)
+    place = settings.image_folder or str(root or beside)
+    if "://" in place:
+        listing = label_tables.list_rows(address, base, rows, settings)
+        return replace(listing, root=buckets.mirror(place, [file.path for file in listing.files]))
+    listing = label_tables.list_rows(
+        address, Path(place), label_tables.with_stored_spelling(Path(place), rows), settings
+    )
+    if labelled and not any(Path(place, file.path).exists() for file in listing.files):
+        raise UserError(
+            f"{address}: none of its images exists, such as {Path(place, listing.files[0].path)}. "
+            "If the paths start from another folder: --set data.image_folder=FOLDER"
+        )
+    return listing

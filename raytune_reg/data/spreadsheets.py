@@ -1,0 +1,98 @@
+"""Finds named columns in a table, however it was saved. Every cell stays text."""
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from raytune_reg.errors import UserError, some_of
+from raytune_reg.text import read_text
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 30
+
+Row = tuple[int, dict[str, str]]
+"""Its number as a spreadsheet shows it, and its cells by role."""
+
+
+@dataclass(frozen=True)
+class Column:
+    names: Sequence[str]
+    """Headers by preference. Those in one string, separated by spaces, are equally good."""
+    required: bool = True
+    hint: str = ""
+
+
+def find_columns(header: Sequence[str], wanted: Mapping[str, Column], source: object) -> dict[str, int]:
+    found = {}
+    for role, column in wanted.items():
+        matches = _matches(header, column)
+        if len(matches) > 1:
+            names = some_of([header[index] for index in matches])
+            raise UserError(f"{source}: any of {names} could be the {role} column.{column.hint}")
+        if matches:
+            found[role] = matches[0]
+        elif column.required:
+            raise UserError(f"{source}: no header names the {role} column; found {some_of(header, 12)}.{column.hint}")
+    return found
+
+
+def read_rows(path: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
+    """Of a CSV or TSV file. Rows above the header, and empty ones, are passed over."""
+    text = read_text(path)
+    if "\0" in text:
+        raise UserError(f"{path}: is not a text table. Save it as CSV.")
+    try:
+        delimiter, header_row, header = _find_header(text, wanted)
+        columns = find_columns(header, wanted, path)
+        for number, cells in itertools.islice(_parse(text, delimiter), header_row, None):
+            if any(cells[len(header) :]):
+                raise UserError(
+                    f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
+                )
+            row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
+            if any("\n" in cell for cell in row.values()):
+                raise UserError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
+            if any(row.values()) and cells != header:  # tables that were joined repeat it
+                yield number, row
+    except csv.Error as error:
+        raise UserError(f"{path}: not a valid table: {error}. Is a quote left open?") from None
+
+
+def tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b"))
+
+
+def header_key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", tidy(name).casefold())
+
+
+def _matches(header: Sequence[str], column: Column) -> list[int]:
+    keys = list(map(header_key, header))
+    tiers = ([index for index, key in enumerate(keys) if key in tier.split()] for tier in column.names)
+    return next(filter(None, tiers), [])
+
+
+def _parse(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    return ((number, list(map(tidy, cells))) for number, cells in enumerate(reader, 1))
+
+
+def _find_header(text: str, wanted: Mapping[str, Column]) -> tuple[str, int, list[str]]:
+    """The delimiter and the first row that name the most wanted columns. Failing any, the first of the widest."""
+    candidates = [
+        (delimiter, number, cells)
+        for delimiter in _DELIMITERS
+        for number, cells in itertools.islice(_parse(text, delimiter), _MOST_TITLE_ROWS)
+    ]
+
+    def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
+        _, number, cells = candidate
+        named = sum(bool(_matches(cells, column)) for column in wanted.values())
+        return named, 0 if named else len(cells), -number
+
+    return max(candidates, key=merit, default=(",", 0, []))

@@ -1,0 +1,86 @@
+"""From scores that have not seen an image's label to a belief about its true class.
+
+The model: the true class follows a softmax of the scores, and the given label follows the true class through
+a transition matrix, so mistakes may favour some classes. Both are fitted to the given labels by EM.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_ROUNDS = 40
+_PRIOR_IMAGES = 3
+"""For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
+_CELLS_PER_BLOCK = 4_000_000
+_SHARE_ALWAYS_KEPT = 0.1
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    from_image: Tensor
+    """[images, classes]: the probability of each class, given the image alone."""
+    posterior: Tensor
+    """The same, given its label too."""
+    transition: Tensor
+    """[true class, given label]"""
+    labels: Tensor
+
+    @property
+    def doubts(self) -> Tensor:
+        """The probability that each label is wrong."""
+        return (1 - self.posterior.gather(1, self.labels[:, None])[:, 0]).clamp(0, 1)
+
+    @property
+    def noise_rate(self) -> float:
+        return self.doubts.mean().item()
+
+
+def infer_true_classes(scores: Tensor, labels: Tensor) -> Beliefs:
+    """Higher scores mean likelier classes. Their scale does not matter."""
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    blocks = order.tensor_split(math.ceil(scores.numel() / _CELLS_PER_BLOCK))
+    from_image, posterior = torch.empty_like(scores), torch.empty_like(scores)
+    transition = scores.new_zeros(scores.shape[1], scores.shape[1])
+    for rows in blocks:
+        from_image[rows], posterior[rows], fitted = _fit(scores[rows], labels[rows])
+        transition += fitted / len(blocks)
+    return Beliefs(from_image, _keep_every_class(posterior, labels), transition, labels)
+
+
+def _fit(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    classes = scores.shape[1]
+    centred = scores - scores.mean(1, keepdim=True)
+    ranks = scores.argsort(1, descending=True).argsort(1) + 1
+    # The rank gives the softmax a heavier tail, or hard images of many classes would pass for wrong labels.
+    inputs = torch.stack([centred / centred.std().clamp(min=1e-12), -ranks.float().log()], 2)
+    slopes, same = torch.tensor([1.0, 0.0]), torch.eye(classes)
+    likelihoods, prior = 0.7 * F.one_hot(labels, classes) + 0.3 / classes, _PRIOR_IMAGES * classes
+    for _ in range(_ROUNDS):
+        from_image = (inputs @ slopes).softmax(1)
+        posterior = F.normalize(from_image * likelihoods + 1e-30, p=1, eps=1e-30)
+        counts = torch.zeros(classes, classes).index_add_(1, labels, posterior.T)
+        rate = (1 - counts.trace() / len(labels)).clamp(1e-6, 1)
+        counts += prior * ((1 - rate) * same + rate * (1 - same) / (classes - 1))
+        # Without an image's own count, or a rare pair of classes would vouch for itself.
+        likelihoods = (counts[:, labels].T - posterior).clamp(min=0) / (counts.sum(1) - posterior)
+        slopes += _newton_step(inputs, from_image, posterior)
+    return from_image, posterior, F.normalize(counts, p=1)
+
+
+def _newton_step(inputs: Tensor, predicted: Tensor, targets: Tensor) -> Tensor:
+    expected, flat = torch.einsum("nk,nkf->nf", predicted, inputs), inputs.flatten(0, 1)
+    gradient = targets.flatten() @ flat - expected.sum(0)
+    curvature = (flat * predicted.reshape(-1, 1)).T @ flat - expected.T @ expected
+    return torch.linalg.solve(curvature + torch.eye(len(gradient)), gradient).clamp(-1, 1)
+
+
+def _keep_every_class(posterior: Tensor, labels: Tensor) -> Tensor:
+    """The likeliest tenth of each class's images, and at least one, are believed outright."""
+    order = posterior.gather(1, labels[:, None])[:, 0].argsort(descending=True, stable=True)
+    for members in order[labels[order].argsort(stable=True)].split(labels.bincount().tolist()):
+        kept = members[: math.ceil(_SHARE_ALWAYS_KEPT * len(members))]
+        posterior[kept] = F.one_hot(labels[kept], posterior.shape[1]).to(posterior)
+    return posterior

@@ -1,0 +1,44 @@
+"""The labels to re-check."""
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from raytune_reg.data.samples import Samples
+from raytune_reg.models.label_noise import Beliefs
+
+FILE = "label_issues.csv"
+
+_FLAG_ABOVE = 0.3
+"""Below one half: a look costs less than a missed error, and plausible errors are the ones that get underrated."""
+_MARGIN_WEIGHT = 0.5
+"""In log odds, for each standard deviation."""
+
+
+def find_label_issues(samples: Samples, beliefs: Beliefs, margins: list[Tensor]) -> pd.DataFrame:
+    """Each train and then val image's row, likeliest error first. `margins` are the winner's, for each split."""
+    doubts = _with_margins(beliefs.doubts, torch.cat([_standardised(part) for part in margins]))
+    flagged = doubts > _FLAG_ABOVE
+    others = (beliefs.posterior + 1e-9 * beliefs.from_image).scatter(1, beliefs.labels[:, None], -1.0).argmax(1)
+    classes = pd.Series(samples.classes)
+    table = pd.DataFrame(
+        {
+            "path": [path for split in ("train", "val") for path in samples.column(split, "path").to_pylist()],
+            "given_label": classes[beliefs.labels.numpy()].to_numpy(),
+            "suggested_label": classes[torch.where(flagged, others, beliefs.labels).numpy()].to_numpy(),
+            "score": doubts.double().numpy().round(4),
+            "flagged": flagged.numpy(),
+        }
+    )
+    return table.iloc[doubts.argsort(descending=True, stable=True).numpy()]
+
+
+def _with_margins(doubts: Tensor, margins: Tensor) -> Tensor:
+    """Training has seen these labels, so its margins only reorder the doubts. Their sizes stay the probe's."""
+    odds = doubts.logit(eps=1e-7).where(doubts > 0, -torch.inf) - _MARGIN_WEIGHT * margins
+    return torch.empty_like(doubts).scatter_(0, odds.argsort(stable=True), doubts.sort().values)
+
+
+def _standardised(values: Tensor) -> Tensor:
+    values = values.float().cpu()
+    return ((values - values.mean()) / values.std(correction=0)).nan_to_num(0.0, 0.0, 0.0) if len(values) else values

@@ -1,0 +1,58 @@
+"""An exported model as one ONNX file."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raytune_reg.errors import SearchFailed, UserError, first_line
+from raytune_reg.models.classifier import Classifier
+
+_TOLERANCE = 1e-3
+
+
+class _OnPixels(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.net((images - self.model.mean) / self.model.std)
+
+
+def export_onnx(model: Classifier, file: Path) -> float:
+    """Writes the file only if onnxruntime agrees with torch. Returns the largest difference in a probability."""
+    if file.suffix.lower() != ".onnx" or file.is_dir():
+        raise UserError(f"{file}: --onnx takes a file name that ends in .onnx.")
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401 (torch's exporter needs it)
+    except ImportError:
+        raise UserError("ONNX needs an extra: pip install 'raytune-reg[onnx]'") from None
+    module, size = _OnPixels(model).eval(), model.image_size
+    images = 255 * torch.rand(3, 3, size, size, generator=torch.Generator().manual_seed(0))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names = {"input_names": ["images"], "output_names": ["logits"]}
+            program = torch.onnx.export(module, (images[:2],), dynamic_shapes=({0: "count"},), verbose=False, **names)  # type: ignore[arg-type]
+    except torch.onnx.OnnxExporterError as error:
+        raise SearchFailed(f"torch cannot export this model to ONNX: {first_line(error)}") from None
+    assert program
+    about = {"label_names": model.classes, "image_size": size, "interpolation": model.interpolation}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
+    content = program.model_proto.SerializeToString()
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    with torch.no_grad():
+        theirs = torch.from_numpy(np.asarray(session.run(None, {"images": images.numpy()})[0]))
+        gap = (theirs.softmax(1) - module(images).softmax(1)).abs().max().item()
+    if not gap < _TOLERANCE:
+        raise SearchFailed(f"onnxruntime and torch differ by {gap:.2g} in a probability, so {file} was not written.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+    return gap

@@ -1,0 +1,96 @@
+"""report.html: one page that needs no other file and runs no script."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from raytune_reg.config.files import dump_yaml
+from raytune_reg.data import decoding
+from raytune_reg.data.inspection import inspect_samples
+from raytune_reg.data.samples import Samples, full_paths
+from raytune_reg.results import plots, tables
+from raytune_reg.results.run_folder import RunFolder
+from raytune_reg.results.wording import describe_result
+
+FILE = "report.html"
+
+_LEADERS = 12
+_SUSPECTS = 60
+_THUMBNAIL = decoding.View(128, "bicubic")
+_MOST_CLASSES_IN_A_TABLE = 20
+_MOST_CLASSES_IN_A_PLOT = 1000
+_MOST_CONFUSIONS = 10
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("raytune_reg.results", ""), autoescape=True, undefined=jinja2.StrictUndefined
+)
+TEMPLATES.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
+TEMPLATES.filters["short"] = lambda value: "" if value is None else f"{value:.3g}" if type(value) is float else value
+
+
+def write_report(
+    run: RunFolder,
+    summary: dict[str, Any],
+    samples: Samples,
+    issues: pd.DataFrame | None,
+    guesses: tuple[str, NDArray[np.int64]],
+    importances: dict[str, float],
+) -> None:
+    """`guesses` are the winner's classes for a split."""
+    history, inspection = run.history, inspect_samples(samples)
+    trials = tables.trials_table(history, run.searched_keys).to_pylist()
+    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row["val_accuracy"] or 0)))
+    ranked = [history.trials[row["trial"]] for row in trials]
+    charts = {"Training loss": plots.curves(ranked, summary["best_trial"], "loss/total", "loss")}
+    if history.timeline:
+        learning = plots.curves(ranked, summary["best_trial"], "val/accuracy", "val accuracy")
+        charts = {"Progress over time": plots.progress(history), "Learning curves": learning, **charts}
+    page = TEMPLATES.get_template("report.html.jinja").render(
+        summary=summary,
+        result=describe_result(summary),
+        data=inspection,
+        leaders=trials[:_LEADERS],
+        keys=run.searched_keys,
+        charts=charts,
+        importances=importances,
+        classes=_by_class(samples, *guesses) if len(guesses[1]) else None,
+        suspects=None if issues is None else _suspects(samples, issues[issues["flagged"]].head(_SUSPECTS)),
+        config=dump_yaml(summary["best_config"]),
+    )
+    run.store.write(FILE, page.encode())
+
+
+def _by_class(samples: Samples, split: str, guesses: NDArray[np.int64]) -> dict[str, Any]:
+    labels, names = samples.labels(split), np.array(samples.classes, object)
+    images, predicted, right = (
+        np.bincount(x, minlength=len(names)) for x in (labels, guesses, labels[labels == guesses])
+    )
+    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
+    rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
+    mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()
+    found = {"split": split, "rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
+    found |= {"mistakes": list(mistakes.head(_MOST_CONFUSIONS).items()), "matrix": None, "heat_map": None}
+    if len(names) <= _MOST_CLASSES_IN_A_PLOT:
+        counts = np.bincount(labels * len(names) + guesses, minlength=len(names) ** 2).reshape(len(names), -1)
+        if len(names) <= _MOST_CLASSES_IN_A_TABLE:
+            return found | {"matrix": counts.tolist()}
+        found["heat_map"] = plots.heat_map(counts / images.clip(1)[:, None])
+    return found
+
+
+def _suspects(samples: Samples, rows: pd.DataFrame) -> list[dict[str, Any]]:
+    chunks = decoding.decode_in_chunks(full_paths(samples.root, list(rows["path"])), _THUMBNAIL)
+    images = (_as_address(pixels) for chunk in chunks for pixels in chunk.pixels)
+    return [row | {"image": image} for row, image in zip(rows.to_dict("records"), images, strict=True)]
+
+
+def _as_address(pixels: decoding.Pixels) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

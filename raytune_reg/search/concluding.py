@@ -1,0 +1,111 @@
+"""Writes what a run is for: the model, its scores, the labels to re-check and the report."""
+
+from typing import Any
+
+import numpy as np
+
+from raytune_reg.config.loading import load_space
+from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.models.folding import for_inference
+from raytune_reg.results import calibration, export, label_issues, selection, tables
+from raytune_reg.results.export import Result
+from raytune_reg.search import finishing
+from raytune_reg.search.coordinator import Coordinator
+from raytune_reg.search.inputs import TRAIN_AND_VAL
+from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
+from raytune_reg.training import inference, scores
+
+_FEWEST_TRIALS_TO_RANK_SETTINGS = 4
+
+
+def conclude(search: Coordinator, execute: finishing.Runner, *, review: bool, deadline: float | None = None) -> Result:
+    """With `review` it also probes the labels. `deadline` is for a refit."""
+    run, inputs, samples = search.run, search.inputs, search.inputs.samples
+    _check_there_is_a_model(search)
+    winner = finishing.pick_winner(search)
+    config, val_labels = winner.config, inputs.labels(("val",))
+    beliefs = inputs.beliefs(config, TRAIN_AND_VAL) if review or config.needs_probe else None
+    finish = search.settings.finish
+    if finish and finish.use_val and len(val_labels) and search.history.halted != INTERRUPTED:
+        finishing.refit_with_val(search, winner, deadline, execute)
+    model = finishing.whole_model(search, winner)
+    if len(val_labels):
+        calibration.sharpen(
+            model, calibration.fit_sharpness(winner.val_logits, val_labels, beliefs.transition if beliefs else None)
+        )
+    export.export_model(run.store, model)
+
+    findings = _val_findings(search, winner) | {"test_accuracy": None, "label_noise": None, "labels_flagged": None}
+    shown, logits, labels = "val", winner.val_logits, val_labels
+    if samples.count("test"):
+        logits = inference.compute_outputs(for_inference(model, inputs.device), inputs.pixels(config, "test")).logits
+        shown, labels = "test", inputs.labels(("test",))
+        findings["test_accuracy"] = scores.accuracy(logits, labels)
+    issues = None
+    if beliefs:
+        margins = [winner.train_margins, scores.margins(winner.val_logits, val_labels)]
+        issues = label_issues.find_label_issues(samples, beliefs, margins)
+        run.store.write(label_issues.FILE, tables.to_csv(issues))
+        doubts = zip(TRAIN_AND_VAL, beliefs.doubts.split(list(map(samples.count, TRAIN_AND_VAL))), strict=True)
+        findings["label_noise"] = {split: round(part.mean().item(), 4) for split, part in doubts if len(part)}
+        findings["labels_flagged"] = int(issues["flagged"].sum())
+    summary = export.summarize(run, winner.trial, _best_config(search, winner), findings, winner.refit_epochs)
+    from raytune_reg.results.report import write_report  # loads matplotlib
+
+    write_report(run, summary, samples, issues, (shown, logits.argmax(1).cpu().numpy()), _importances(search))
+    return export.write_summary(run, summary)
+
+
+def _check_there_is_a_model(search: Coordinator) -> None:
+    run, history = search.run, search.history
+    run.fork_points = run.fork_points if history.halted else []
+    run.sweep_checkpoints()
+    run.refresh_table(now=True)
+    if history.halted not in (None, OUT_OF_TIME, INTERRUPTED):
+        raise SearchFailed(f"{run.store.address}: {history.halted}\nWhat was saved is intact; go on with --resume.")
+    if history.ranking():
+        return
+    if history.halted == INTERRUPTED:
+        raise KeyboardInterrupt
+    if failures := [trial.end for trial in history.trials if trial.end and trial.failed]:
+        first = min(failures, key=lambda end: end.time)
+        raise SearchFailed(f"No trial gave a model. Trial {first.trial} failed first: {first.reason}")
+    raise UserError("search.time_budget: it ran out before training began. Give more time.")
+
+
+def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:
+    found: dict[str, Any] = dict.fromkeys(["val_accuracy", "val_estimate", "val_interval", "gain", "gain_interval"])
+    if len(winner.val_scores):
+        trials = [trial for trial in search.history.trials if not trial.failed]
+        rivals = [
+            np.frombuffer(e.val_scores, np.uint8)
+            for trial in trials
+            for e in trial.contenders
+            if e.val_scores and not e.shared
+        ]
+        found["val_accuracy"] = scores.val_metrics(winner.val_scores)["val/accuracy"]
+        found["val_estimate"], *found["val_interval"] = selection.corrected_accuracy(
+            winner.val_scores, rivals + winner.rivals
+        )
+        default = search.history.trials[0]
+        if len(search.history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
+            reference = np.frombuffer(default.peak.val_scores, np.uint8)
+            found["gain"], *found["gain_interval"] = selection.paired_gain(winner.val_scores, reference)
+    return found | {"soup": winner.soup, "trained_on_val": winner.refit_epochs > 0}
+
+
+def _best_config(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:
+    # A resume may have found the data in another place, or used another device.
+    now, tree = search.space.default, winner.config.training_tree()
+    tree["data"]["path"], tree["train"]["device"] = now.data.path, now.train.device
+    if now.data == load_space({}, {}).default.data:
+        tree["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
+    return tree
+
+
+def _importances(search: Coordinator) -> dict[str, float]:
+    if len(search.history.trials) < _FEWEST_TRIALS_TO_RANK_SETTINGS:
+        return {}
+    from raytune_reg.search.importance import importances  # a single run needs no Optuna
+
+    return importances(search.space, search.history.trials)

@@ -1,0 +1,152 @@
+"""From a search's trials to one model: the best epoch, or with `search.finish` a careful choice, a soup and a refit."""
+
+import copy
+import math
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raytune_reg.config.schema import Config
+from raytune_reg.config.space import Space
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.results import checkpoints, run_folder, selection
+from raytune_reg.results.history import Trial
+from raytune_reg.results.selection import Scores
+from raytune_reg.results.store import Store
+from raytune_reg.search.coordinator import Coordinator
+from raytune_reg.search.inputs import TRAIN_AND_VAL
+from raytune_reg.search.job import INTERRUPTED
+from raytune_reg.training import inference, scores
+from raytune_reg.training.trainer import MARGINS
+
+REFIT_SHARE = 0.5
+"""Of the winner's epochs."""
+_REFIT_LR = 0.5
+_MOST_LAG = 0.5
+"""How far a soup may trail, in standard errors. An average is the safer bet, so it need not lead."""
+
+Weights = dict[str, Tensor]
+Runner = Callable[[Coordinator], None]
+
+
+@dataclass
+class Winner:
+    trial: Trial
+    config: Config
+    weights: Weights
+    """Of what trained: the whole model, or its head."""
+    val_logits: Tensor
+    val_scores: Scores
+    """Both from before any training on val."""
+    train_margins: Tensor
+    soup: list[int]
+    """The trials that are averaged. Empty if the probe's head beat them all."""
+    rivals: list[Scores] = field(default_factory=list)
+    """Candidates that are not in the journal."""
+    refit_epochs: int = 0
+
+
+class _Judge:
+    """Scores weights on val."""
+
+    def __init__(self, search: Coordinator, config: Config) -> None:
+        self.start, self.data = search.inputs.for_trial(config)
+        self.model = copy.deepcopy(self.start).to(search.inputs.device)
+
+    def __call__(self, weights: Weights) -> tuple[Tensor, Scores]:
+        self.model.net.load_state_dict(weights, strict=False)
+        logits = inference.compute_outputs(self.model, self.data.val).logits.cpu()
+        return logits, scores.image_scores(logits, torch.tensor(self.data.val_labels))
+
+
+def pick_winner(search: Coordinator) -> Winner:
+    history, finish = search.history, search.settings.finish
+    leaders = [trial for trial in history.ranking() if search.run.has_weights_of(trial)]
+    if not (finish and all(map(len, map(_scores, leaders)))):
+        return _as_winner(search, leaders[0])
+    leaders.sort(key=lambda trial: (trial.number > 0, -_scores(trial).mean()))
+    winner = _as_winner(search, leaders[selection.choose(list(map(_scores, leaders)))])
+    judge = _Judge(search, winner.config)
+    for trial in (trial for trial in leaders if trial is not winner.trial):
+        if len(winner.soup) < finish.soup and _can_be_averaged(search.sharing.config(trial), winner.config):
+            _try_in_soup(winner, trial.number, _load(search, trial)[0], judge)
+    if winner.config.needs_probe:
+        probe = judge.start.net.state_dict()
+        logits, probe_scores = judge(probe)
+        winner.rivals.append(probe_scores)
+        if selection.choose([winner.val_scores, probe_scores]):
+            winner.weights, winner.val_logits, winner.val_scores, winner.soup = probe, logits, probe_scores, []
+    return winner
+
+
+def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, run: Runner) -> None:
+    """Trains the winner on, with the val images too, for as many epochs as there is time for."""
+    inputs, config, done = search.inputs, winner.config, winner.trial.epochs
+    if not (done and winner.soup):
+        return
+    start, data = inputs.for_trial(config, TRAIN_AND_VAL)
+    epochs = math.ceil(REFIT_SHARE * config.train.epochs)
+    if deadline:
+        pace = search.seconds_per_epoch() * len(data.train_labels) / inputs.samples.count("train")
+        epochs = min(epochs, int((deadline - time.time()) / pace))
+    if epochs < 1:
+        return
+    start = copy.deepcopy(start)
+    start.net.load_state_dict(winner.weights, strict=False)
+    tree = config.model_dump(mode="json")
+    tree["train"] |= {"epochs": epochs, "lr": _REFIT_LR * config.train.lr, "schedule": "one_cycle", "patience": None}
+    tree["search"] |= {"stages": [], "starts": []}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = run_folder.open_run(Store(scratch), space := Space(tree), inputs.samples, time.time())
+        run(refit := Coordinator(space, inputs, folder, deadline, fixed=(start, data)))
+        # Cut short at a high learning rate, it could be worse than where it began.
+        if (trials := refit.history.ranking()) and len(trials[0].epochs) == epochs:
+            winner.weights, winner.refit_epochs = _load(refit, trials[0])[0], epochs
+        if refit.history.halted == INTERRUPTED:
+            search.halt(INTERRUPTED)
+
+
+def whole_model(search: Coordinator, winner: Winner) -> Classifier:
+    model = copy.deepcopy(search.inputs.model(winner.config))
+    model.net.load_state_dict(model.net.state_dict() | winner.weights)
+    return model
+
+
+def _as_winner(search: Coordinator, trial: Trial) -> Winner:
+    config, (weights, margins) = search.sharing.config(trial), _load(search, trial)
+    logits, rescored = _Judge(search, config)(weights)
+    val_scores = _scores(trial) if len(_scores(trial)) else rescored
+    return Winner(trial, config, weights, logits, val_scores, margins, [trial.number])
+
+
+def _try_in_soup(winner: Winner, trial: int, weights: Weights, judge: _Judge) -> None:
+    share = 1 / (len(winner.soup) + 1)
+    mixed = {k: w.lerp(weights[k].to(w), share) if w.is_floating_point() else w for k, w in winner.weights.items()}
+    logits, mixed_scores = judge(mixed)
+    winner.rivals.append(mixed_scores)
+    if selection.lead(mixed_scores, winner.val_scores) > -_MOST_LAG:
+        winner.weights, winner.val_logits, winner.val_scores = mixed, logits, mixed_scores
+        winner.soup.append(trial)
+
+
+def _can_be_averaged(one: Config, other: Config) -> bool:
+    return (one.model, one.needs_probe, one.trains_head_only) == (
+        other.model,
+        other.needs_probe,
+        other.trains_head_only,
+    )
+
+
+def _load(search: Coordinator, trial: Trial) -> tuple[Weights, Tensor]:
+    assert trial.best
+    weights = checkpoints.load(search.run.store, trial.best.checkpoint, "weights")
+    return weights, weights.pop(MARGINS, torch.zeros(search.inputs.samples.count("train")))
+
+
+def _scores(trial: Trial) -> Scores:
+    return np.frombuffer(trial.best.val_scores if trial.best else b"", np.uint8)

@@ -1,0 +1,61 @@
+"""One pass of a frozen backbone over images."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from raytune_reg import randomness
+from raytune_reg.data.decoding import Decoded, Pixels
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.feature_maps import FeatureMaps
+from raytune_reg.models.folding import for_inference
+from raytune_reg.settings import AugmentSettings
+from raytune_reg.training import inference
+from raytune_reg.training.batches import NO_AUGMENTATION, TrainingImages
+
+
+class Embedding(NamedTuple):
+    features: Tensor
+    """What the head reads."""
+    earlier: list[Tensor]
+    """The middle stages' outputs, pooled. On images unlike the pretraining's, they often say more."""
+
+
+def joined(parts: Iterable[Embedding]) -> Embedding:
+    features, earlier = zip(*parts, strict=True)
+    return Embedding(torch.cat(features), [torch.cat(stage) for stage in zip(*earlier, strict=True)])
+
+
+def averaged(one: Embedding, other: Embedding) -> Embedding:
+    return Embedding((one[0] + other[0]) / 2, [(a + b) / 2 for a, b in zip(one[1], other[1], strict=True)])
+
+
+class Embedder:
+    def __init__(self, model: Classifier, device: str) -> None:
+        self.model, self.device = for_inference(model, device), torch.device(device)
+        self.batch_size = inference.batch_size(self.device, 3 * model.image_size**2)
+        self.maps = None
+        with suppress(AttributeError):  # a few families list stages that are not modules
+            self.maps = FeatureMaps(self.model)
+
+    def of_training_images(
+        self, decoded: Decoded, augment: AugmentSettings = NO_AUGMENTATION, view: int = 0, *, mirrored: bool = False
+    ) -> Embedding:
+        images = TrainingImages(decoded, self.model.image_size, self.device)
+        return self._embed(images.in_order(augment, randomness.epoch_key(0, "view", view), self.batch_size), mirrored)
+
+    def of_pixels(self, pixels: Pixels, *, mirrored: bool = False) -> Embedding:
+        return self._embed(inference.batches_of(pixels, self.model), mirrored)
+
+    @torch.no_grad()
+    def _embed(self, batches: Iterator[Tensor], mirrored: bool) -> Embedding:
+        parts = []
+        for images in batches:
+            features = self.model(images.flip(3) if mirrored else images).features.cpu()
+            parts.append(
+                Embedding(features, [maps.mean(2).cpu() for maps in self.maps.maps()[1:-1]] if self.maps else [])
+            )
+        return joined(parts)
