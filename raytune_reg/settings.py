@@ -156,7 +156,7 @@ def _switch_to_block(value: Any) -> Any:
 class PlanSettings(Settings):
     models: Annotated[list[str], Field(min_length=1)] = [ModelSettings().name]
     image_sizes: Annotated[list[Count], Field(min_length=1)] = [64, 112, 168, 224]
-    epochs: Count = 10
+    epochs: Count = 12
 
 
 class FinishSettings(Settings):

@@ -6,7 +6,7 @@
 train:
   batch_size: 32
   schedule: one_cycle
-  lr: {loguniform: [5e-5, 5e-4], default: 1.5e-4} # for ResNet-18; the probe scales it to other backbones
+  lr: {loguniform: [7e-5, 5e-4], default: 2e-4} # for ResNet-18; the probe scales it to other backbones
   frozen_stages: {choice: [0, 1, 2], default: 1}
   freeze_batch_norm: true # or the features would shift under the probe's head
   augment:
@@ -28,10 +28,10 @@ search:
   plan:
     models: [resnet18.tv_in1k, vit_small_patch14_dinov2.lvd142m]
     image_sizes: [64, 112, 168, 224]
-    epochs: 10 # of a trial, if there is time
+    epochs: 12 # of a trial, if there is time
   # Trials 1, 2 and 3: how each differs from the default. Optuna proposes the rest.
   starts:
-    - {train.frozen_stages: 2, train.augment.crop_scale: 0.6, train.lr: 2e-4}
+    - {train.frozen_stages: 2, train.augment.crop_scale: 0.6}
     - {train.frozen_stages: 0, train.augment.crop_scale: 1}
     - {train.frozen_stages: 2, methods.gce: {q: 0.5}, methods.sefar: {}}
   prune: false # a one-cycle schedule shows its worth only at its end

@@ -13,6 +13,8 @@ from PIL import Image
 
 from raytune_reg.config.loading import load_space
 from raytune_reg.methods.base import Setup
+from raytune_reg.results.journal import Journal
+from raytune_reg.results.store import Store
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.settings import TrainSettings
 from raytune_reg.training.ranks import Ranks
@@ -105,14 +107,15 @@ def assert_every_trial_accounted_for(run, trials):
     ends = events(run, "trial_ended")
     assert sorted(event["trial"] for event in ends) == list(range(trials))
     assert {event["status"] for event in ends} <= {"complete", "pruned"}, ends
-    for trial in range(trials):
-        epochs = [event["epoch"] for event in events(run, "epoch_done") if event["trial"] == trial]
+    for trial in Journal(Store(run)).history.trials:
+        epochs = [epoch.epoch for epoch in trial.epochs]
         assert epochs == list(range(1, len(epochs) + 1))
     assert json.loads((run / "summary.json").read_text())["trials"] == trials
 
 
 def curves(run, trial):
-    return [event["metrics"] for event in events(run, "epoch_done") if event["trial"] == trial]
+    """Shared epochs included."""
+    return [epoch.metrics for each in Journal(Store(run)).history.trials[trial:][:1] for epoch in each.epochs]
 
 
 def uninterrupted_curves(run, trial):

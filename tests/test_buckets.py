@@ -61,6 +61,19 @@ def test_a_killed_search_resumes_from_a_bucket(data, tmp_path, bucket):
     assert raytune_reg.predict(out, data / "val").equals(raytune_reg.predict(copy, data / "val"))
 
 
+def test_folders_and_tables_are_read_from_a_bucket(data, finished_run, bucket):
+    pyarrow.fs.copy_files(str(data), f"{bucket}/photos")
+    rows = [f"..\\photos\\{path.relative_to(data)};{path.parent.name}" for path in data.glob("test/*/*.png")]
+    Store(bucket).write("sheets/labels.csv", "\n".join(["File;Class", *rows]).encode())
+    for source in "photos", "sheets/labels.csv":
+        assert raytune_reg.evaluate(finished_run, f"{bucket}/{source}").accuracy == finished_run.test_accuracy
+    Store(bucket).write("photos/train/red/0.png", b"changed")
+    assert list(raytune_reg.inspect(f"{bucket}/photos").unreadable) == ["train/red/0.png"]
+    assert len(raytune_reg.predict(finished_run, f"{bucket}/photos/val")) == 21
+    with pytest.raises(UserError, match="no such file or folder"):
+        raytune_reg.inspect(f"{bucket}/nowhere")
+
+
 def test_a_second_process_is_refused(data, bucket):
     with locked(Store(f"{bucket}/a")), pytest.raises(UserError, match="another process"):
         raytune_reg.tune(small_search(data), out=f"{bucket}/a")

@@ -163,11 +163,11 @@ def test_any_tree_gives_a_config_or_a_user_error(tree):
         assert str(error)
 
 
-def test_help_and_mistakes_in_fixed_sections_load_no_torch():
+def test_help_and_mistakes_in_a_config_load_no_torch():
     program = """
 import sys, raytune_reg.cli
 try:
-    raytune_reg.tune(overrides={"train.epohcs": 3})
+    raytune_reg.tune("regsl", overrides={"methods.sat": True})
 except raytune_reg.UserError:
     print("torch" in sys.modules)
 """

@@ -34,6 +34,22 @@ def test_a_step_never_waits_for_the_gpu(data):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@needs_cuda
+def test_a_cuda_graph_trains_as_eager_steps_do(data):
+    trees = (
+        tiny(data, METHODS, precision="fp32", schedule="one_cycle", epochs=3, cuda_graph=on) for on in (False, True)
+    )
+    eager, graphed = (run_epochs(make_trainer(tree, Ranks(torch.device("cuda"))), [1, 2, 3]) for tree in trees)
+    torch.testing.assert_close(graphed, eager, rtol=1e-3, atol=1e-4)
+
+
+@needs_cuda
+def test_trials_share_a_card_by_measured_memory(data, tmp_path, capsys):
+    tree = tiny(data, search={"trials": 3, "gpus_per_worker": "measured"}, device="cuda", lr={"uniform": [1e-3, 1e-2]})
+    raytune_reg.tune(tree, out=tmp_path)
+    assert "each on 0." in capsys.readouterr().out
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
 def test_two_gpus_reach_the_weights_of_one_with_live_batch_norm(data, tmp_path):
     tree = tiny(data, METHODS, device="cuda", precision="fp64")

@@ -56,7 +56,14 @@ def delta_penalty(c):
     return cross_entropy(c) + 0.5 * total
 
 
+def probe_start(c):
+    posterior = torch.from_numpy(c.trainer.data.probe.posterior).double()
+    targets, trust = posterior**2 / (posterior**2).sum(1, keepdim=True), posterior.max(1).values ** 1.5
+    return (trust / trust.mean())[IDS] * -(targets[IDS] * c.p.log()).sum(1)
+
+
 FORMULAS = {
+    "probe_start": ({}, probe_start),
     "label_smoothing": ({"amount": 0.3}, lambda c: -((0.7 * F.one_hot(c.labels) + 0.1) * c.p.log()).sum(1)),
     "gce": ({"q": 0.7}, lambda c: (1 - c.p_y**0.7) / 0.7),
     "sce": ({"log_zero": -6, "reverse_weight": 2}, lambda c: 0.1 * cross_entropy(c) + 2 * 6 * (1 - c.p_y)),
@@ -130,12 +137,12 @@ def test_deltas_estimate_follows_the_real_rise_in_loss(data, finished_run):
     source, labels = trainer.objective.methods["delta"].source, trainer.objective.labels
     setup = delta.Setup(source.model, labels, trainer.settings, trainer.batches.plain)
     estimates, images = delta.loss_rises(source, setup), trainer.batches.plain(torch.arange(36))
-    head = fit_head(source.model(images).features, labels, 3)
+    head = fit_head(source.model(images).features, F.one_hot(labels).float(), 1 / 6)
     for layer, estimate in zip(["layer2", "layer4"], estimates[1::2], strict=True):
         losses = []
         for mask in 1 - torch.eye(len(estimate))[:, :, None, None]:
             with source.model.net.get_submodule(layer).register_forward_hook(lambda _, __, out, m=mask: out * m):
-                losses.append(F.cross_entropy(head(source.model(images).features), labels))
+                losses.append(F.cross_entropy(F.linear(source.model(images).features, *head), labels))
         assert torch.stack([estimate, torch.stack(losses)]).corrcoef()[0, 1] > 0.8
 
 

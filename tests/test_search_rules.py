@@ -7,7 +7,7 @@ from raytune_reg.config.loading import load_space
 from raytune_reg.results import checkpoints
 from raytune_reg.results.events import EpochDone, TrialEnded, TrialStarted
 from raytune_reg.results.history import History
-from raytune_reg.search import pruning, resources
+from raytune_reg.search import packing, pruning, resources
 from raytune_reg.search.sampler import Sampler
 from raytune_reg.settings import SearchSettings
 
@@ -41,6 +41,33 @@ def test_a_trial_shares_the_fate_of_its_twin(twin_scores, twin_status, pruned):
     add(history, [0.9])
     add(history, twin_scores, twin_status, loss=7)
     assert pruning.should_prune(add(history, [0.3], loss=7), history.trials, SETTINGS) == pruned
+
+
+def test_rungs_are_counted_from_where_a_trial_leaves_its_twin():
+    history = History()
+    add(history, [0.5] * 5 + [0.9] * 3, loss=7)
+    late = add(history, [0.5] * 5 + [0.4], loss=7)
+    assert (6 in pruning.rungs(SETTINGS, 9), pruning.should_prune(late, history.trials, SETTINGS)) == (False, True)
+
+
+def test_the_soft_score_breaks_a_tie():
+    history = History()
+    for soft in 0.52, 0.51:
+        add(history, [0.5]).epochs[0].metrics["val/soft_accuracy"] = soft
+    assert pruning.should_prune(history.trials[1], history.trials, SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("scores", "flat"), [([0.5] * 4, False), ([0.5] * 4 + [0.501], True), ([0.5] * 4 + [0.52], False)]
+)
+def test_a_trial_that_has_flattened_is_stopped(scores, flat):
+    assert pruning.has_flattened(add(History(), scores), SETTINGS) == flat
+    assert not pruning.has_flattened(add(History(), scores), SearchSettings(prune=False))
+
+
+@pytest.mark.parametrize(("peak", "share"), [(2, 0.125), (20, 0.3333), (70, 1)])
+def test_trials_are_packed_on_a_gpu_by_their_memory(peak, share):
+    assert packing.share_for(peak * 2**30, 80 * 2**30) == share
 
 
 def test_patience_runs_out_after_that_many_epochs_with_no_gain():

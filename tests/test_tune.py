@@ -55,7 +55,7 @@ def test_the_winner_is_exported_at_its_best_epoch(search, data):
     summary = json.loads((search[0] / "summary.json").read_text())
     table = pd.read_parquet(search[0] / "trials.parquet")
     assert summary["val_accuracy"] == table.val_accuracy.max()
-    assert summary["epochs_trained"] == table.epochs.sum() < 6 * 10
+    assert summary["epochs_trained"] == table.epochs.sum() - table.shared_epochs.sum() < 6 * 10
     assert raytune_reg.evaluate(search[0], data, split="val").accuracy == summary["val_accuracy"]
     assert raytune_reg.evaluate(search[0], data).accuracy == summary["test_accuracy"]
     assert len(list((search[0] / "checkpoints").iterdir())) == 1

@@ -25,13 +25,17 @@ def mirror(address: str, names: Sequence[str] | None = None) -> Path:
         if found[0].type == fs.FileType.NotFound:
             raise UserError(f"{address}: no such file or folder.")
         if not found[0].is_file:
-            found = filesystem.get_file_info(fs.FileSelector(base, recursive=True))
             listed = {posixpath.normpath(f"{base}/{name}") for name in names or []}
+            top = posixpath.commonpath([*map(posixpath.dirname, listed)]) if listed else base
+            found = filesystem.get_file_info(fs.FileSelector(top, recursive=True, allow_not_found=True))
             found = [i for i in found if (i.path in listed if names else i.path.lower().endswith(_WANTED_SUFFIXES))]
         # A key may hold "..", which must not lead out of the cache.
         files = [info for info in found if info.is_file and ".." not in info.path.replace("\\", "/").split("/")]
         key = address, [(info.path, info.size, info.mtime_ns) for info in files]
-        return cache.entry("bucket", key, lambda folder: _download(filesystem, files, folder)) / base
+        place = cache.entry("bucket", key, lambda folder: _download(filesystem, files, folder)) / base
+        if not place.exists():  # a table's paths may all lead out of its folder
+            place.mkdir(parents=True, exist_ok=True)
+        return place
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{address}: cannot read this address: {first_line(error)}") from None
 

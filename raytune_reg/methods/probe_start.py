@@ -1,11 +1,11 @@
 """Starts from the probe: its head, its beliefs about the labels, and a learning rate that suits the backbone.
 
-Formula: the target is the probe's posterior q over the true class, and the image's weight is (max q)^`power`.
-    Other methods see argmax q as the label. With `scale_lr`, the backbone's rate is divided by how much
-    more than torchvision's ResNet-18 its features move for one step of Adam.
+Formula: with the probe's posterior q over the true class, the target is q^`sharpness`, scaled to sum to 1, and
+    the image's weight is (max q)^`power`. Other methods see argmax q as the label. With `scale_lr`, the
+    backbone's rate is divided by how much more than ResNet-18's its features move in one step of Adam.
 Paper: none. Starting from a fitted head follows Kumar et al., "Fine-Tuning can Distort Pretrained Features and
     Underperform Out-of-Distribution", 2022.
-Ranges: `power` 0 to 3.
+Ranges: `sharpness` 1 to 3, `power` 0 to 3.
 Departures: none. `training/probing.py` has the probe.
 """
 
@@ -22,8 +22,9 @@ class ProbeStart(Method):
     def __init__(self, settings: ProbeStartSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         assert setup.probe
-        self.targets = setup.model.mean.new_tensor(setup.probe.posterior)
-        self.trust = self.targets.amax(1) ** settings.power
+        posterior = setup.model.mean.new_tensor(setup.probe.posterior)
+        self.targets = (settings.sharpness * posterior.log()).softmax(1)
+        self.trust = posterior.amax(1) ** settings.power
         self.trust /= self.trust.mean()
         backbone = [name for name, stage in stage_of_parameters(setup.model).items() if stage != HEAD]
         self.factors = dict.fromkeys(backbone, setup.probe.lr_scale) if settings.scale_lr else {}

@@ -140,6 +140,7 @@ class PgmSettings(BallSettings):
 
 class ProbeStartSettings(_OnOutputs):
     needs_probe = True
+    sharpness: Positive = 2.0
     power: NonNegative = 1.5
     scale_lr: bool = True
 

@@ -11,6 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+SUSPECT_ABOVE = 0.25
+"""Below one half, because plausible mistakes are underrated, and a look costs less than a missed error."""
+
 _ROUNDS = 40
 _PRIOR_IMAGES = 3
 """For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
@@ -34,40 +37,47 @@ class Beliefs:
         return (1 - self.posterior.gather(1, self.labels[:, None])[:, 0]).clamp(0, 1)
 
     @property
-    def noise_rate(self) -> float:
-        return self.doubts.mean().item()
+    def suspects(self) -> Tensor:
+        return self.doubts > SUSPECT_ABOVE
 
 
-def infer_true_classes(scores: Tensor, labels: Tensor) -> Beliefs:
-    """Higher scores mean likelier classes. Their scale does not matter."""
+def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = None) -> Beliefs:
+    """Higher scores mean likelier classes, on any scale. A `known` transition matrix is not fitted again."""
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     blocks = order.tensor_split(math.ceil(scores.numel() / _CELLS_PER_BLOCK))
     from_image, posterior = torch.empty_like(scores), torch.empty_like(scores)
     transition = scores.new_zeros(scores.shape[1], scores.shape[1])
     for rows in blocks:
-        from_image[rows], posterior[rows], fitted = _fit(scores[rows], labels[rows])
+        from_image[rows], posterior[rows], fitted = _fit(scores[rows], labels[rows], known)
         transition += fitted / len(blocks)
     return Beliefs(from_image, _keep_every_class(posterior, labels), transition, labels)
 
 
-def _fit(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _fit(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     classes = scores.shape[1]
     centred = scores - scores.mean(1, keepdim=True)
     ranks = scores.argsort(1, descending=True).argsort(1) + 1
     # The rank gives the softmax a heavier tail, or hard images of many classes would pass for wrong labels.
     inputs = torch.stack([centred / centred.std().clamp(min=1e-12), -ranks.float().log()], 2)
-    slopes, same = torch.tensor([1.0, 0.0]), torch.eye(classes)
-    likelihoods, prior = 0.7 * F.one_hot(labels, classes) + 0.3 / classes, _PRIOR_IMAGES * classes
+    slopes, transition = torch.tensor([1.0, 0.0]), 0.7 * torch.eye(classes) + 0.3 / classes if known is None else known
+    likelihoods = transition[:, labels].T
     for _ in range(_ROUNDS):
         from_image = (inputs @ slopes).softmax(1)
         posterior = F.normalize(from_image * likelihoods + 1e-30, p=1, eps=1e-30)
-        counts = torch.zeros(classes, classes).index_add_(1, labels, posterior.T)
-        rate = (1 - counts.trace() / len(labels)).clamp(1e-6, 1)
-        counts += prior * ((1 - rate) * same + rate * (1 - same) / (classes - 1))
-        # Without an image's own count, or a rare pair of classes would vouch for itself.
-        likelihoods = (counts[:, labels].T - posterior).clamp(min=0) / (counts.sum(1) - posterior)
         slopes += _newton_step(inputs, from_image, posterior)
-    return from_image, posterior, F.normalize(counts, p=1)
+        if known is None:
+            counts = _transition_counts(posterior, labels)
+            transition = F.normalize(counts, p=1)
+            # Without an image's own count, or a rare pair of classes would vouch for itself.
+            likelihoods = (counts[:, labels].T - posterior).clamp(min=0) / (counts.sum(1) - posterior)
+    return from_image, posterior, transition
+
+
+def _transition_counts(posterior: Tensor, labels: Tensor) -> Tensor:
+    classes = posterior.shape[1]
+    counts, same = torch.zeros(classes, classes).index_add_(1, labels, posterior.T), torch.eye(classes)
+    rate = (1 - counts.trace() / len(labels)).clamp(1e-6, 1)
+    return counts + _PRIOR_IMAGES * classes * ((1 - rate) * same + rate * (1 - same) / (classes - 1))
 
 
 def _newton_step(inputs: Tensor, predicted: Tensor, targets: Tensor) -> Tensor:

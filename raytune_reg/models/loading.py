@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import timm
 import torch
 from timm.models import save_for_hf, split_model_name_tag
@@ -46,8 +47,10 @@ def save_classifier(model: Classifier, folder: Path) -> None:
 
 
 def load_classifier(folder: Path) -> Classifier:
+    """The folder may be a stranger's, so its weights are read as safetensors or not at all."""
     try:
-        net: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
+        net: Any = timm.create_model(f"local-dir:{folder}")
+        net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
         saved = net.pretrained_cfg
         return Classifier(net, saved["label_names"], saved["input_size"][-1]).eval()
     except Exception as error:  # timm, json and safetensors each have their own

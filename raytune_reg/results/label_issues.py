@@ -5,12 +5,10 @@ import torch
 from torch import Tensor
 
 from raytune_reg.data.samples import Samples
-from raytune_reg.models.label_noise import Beliefs
+from raytune_reg.models.label_noise import SUSPECT_ABOVE, Beliefs
 
 FILE = "label_issues.csv"
 
-_FLAG_ABOVE = 0.3
-"""Below one half: a look costs less than a missed error, and plausible errors are the ones that get underrated."""
 _MARGIN_WEIGHT = 0.5
 """In log odds, for each standard deviation."""
 
@@ -18,7 +16,7 @@ _MARGIN_WEIGHT = 0.5
 def find_label_issues(samples: Samples, beliefs: Beliefs, margins: list[Tensor]) -> pd.DataFrame:
     """Each train and then val image's row, likeliest error first. `margins` are the winner's, for each split."""
     doubts = _with_margins(beliefs.doubts, torch.cat([_standardised(part) for part in margins]))
-    flagged = doubts > _FLAG_ABOVE
+    flagged = doubts > SUSPECT_ABOVE
     others = (beliefs.posterior + 1e-9 * beliefs.from_image).scatter(1, beliefs.labels[:, None], -1.0).argmax(1)
     classes = pd.Series(samples.classes)
     table = pd.DataFrame(

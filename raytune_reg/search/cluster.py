@@ -64,9 +64,6 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
         "RAY_worker_niceness": "0",  # at Ray's default, any other busy program starves the trials
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        # By default glibc hands each large tensor back to the kernel, and faults it in again at the next step.
-        "MALLOC_MMAP_THRESHOLD_": str(2**28),
-        "MALLOC_TRIM_THRESHOLD_": str(2**30),
     }
     with (
         _home_that_skips_cloud_detection() as home,

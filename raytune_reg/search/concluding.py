@@ -46,8 +46,10 @@ def conclude(search: Coordinator, execute: finishing.Runner, *, review: bool, de
         margins = [winner.train_margins, scores.margins(winner.val_logits, val_labels)]
         issues = label_issues.find_label_issues(samples, beliefs, margins)
         run.store.write(label_issues.FILE, tables.to_csv(issues))
-        doubts = zip(TRAIN_AND_VAL, beliefs.doubts.split(list(map(samples.count, TRAIN_AND_VAL))), strict=True)
-        findings["label_noise"] = {split: round(part.mean().item(), 4) for split, part in doubts if len(part)}
+        shares = zip(
+            TRAIN_AND_VAL, beliefs.suspects.double().split(list(map(samples.count, TRAIN_AND_VAL))), strict=True
+        )
+        findings["label_noise"] = {split: round(part.mean().item(), 4) for split, part in shares if len(part)}
         findings["labels_flagged"] = int(issues["flagged"].sum())
     summary = export.summarize(run, winner.trial, _best_config(search, winner), findings, winner.refit_epochs)
     from raytune_reg.results.report import write_report  # loads matplotlib
@@ -91,7 +93,7 @@ def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, An
         if len(search.history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
             reference = np.frombuffer(default.peak.val_scores, np.uint8)
             found["gain"], *found["gain_interval"] = selection.paired_gain(winner.val_scores, reference)
-    return found | {"soup": winner.soup, "trained_on_val": winner.refit_epochs > 0}
+    return found | {"soup": winner.soup, "trained_on_val": winner.saw_val}
 
 
 def _best_config(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:

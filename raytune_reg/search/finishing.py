@@ -49,6 +49,7 @@ class Winner:
     rivals: list[Scores] = field(default_factory=list)
     """Candidates that are not in the journal."""
     refit_epochs: int = 0
+    saw_val: bool = False
 
 
 class _Judge:
@@ -87,9 +88,11 @@ def pick_winner(search: Coordinator) -> Winner:
 def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, run: Runner) -> None:
     """Trains the winner on, with the val images too, for as many epochs as there is time for."""
     inputs, config, done = search.inputs, winner.config, winner.trial.epochs
+    start, data = inputs.for_trial(config, TRAIN_AND_VAL)
+    if not winner.soup:
+        winner.weights, winner.saw_val = start.net.state_dict(), True
     if not (done and winner.soup):
         return
-    start, data = inputs.for_trial(config, TRAIN_AND_VAL)
     epochs = math.ceil(REFIT_SHARE * config.train.epochs)
     if deadline:
         pace = search.seconds_per_epoch() * len(data.train_labels) / inputs.samples.count("train")
@@ -106,7 +109,7 @@ def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, 
         run(refit := Coordinator(space, inputs, folder, deadline, fixed=(start, data)))
         # Cut short at a high learning rate, it could be worse than where it began.
         if (trials := refit.history.ranking()) and len(trials[0].epochs) == epochs:
-            winner.weights, winner.refit_epochs = _load(refit, trials[0])[0], epochs
+            winner.weights, winner.refit_epochs, winner.saw_val = _load(refit, trials[0])[0], epochs, True
         if refit.history.halted == INTERRUPTED:
             search.halt(INTERRUPTED)
 

@@ -20,6 +20,7 @@ from ray.tune.search import Searcher
 from raytune_reg import methods
 from raytune_reg.methods.base import Method
 from raytune_reg.results.checkpoints import Files
+from raytune_reg.results.store import Store
 from raytune_reg.search import cluster, packing, relay, resources
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Fault, Job, Report
@@ -28,6 +29,8 @@ from raytune_reg.search.signals import stop_requests
 from raytune_reg.search.trial_actor import Assignment, TrialActor
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.trainer import TrialData
+
+_SPARE_CORES = "spare-cores"
 
 
 def run_on_ray(
@@ -54,7 +57,8 @@ def run_on_ray(
         plan = local_plan or resources.plan_on_cluster(config, trials)
         announce(str(plan))
         files = {each: stack.enter_context(relay.reachable(each.run.store)) for each in coordinators}
-        dispatch = _Dispatch(files, plan, session, stop, on_finished)
+        flexible = session.private and plan.device == "cpu" and plan.workers == 1 and not config.search.cpus_per_worker
+        dispatch = _Dispatch(files, plan, session, stop, on_finished, Store(scratch) if flexible else None)
         # A data-parallel trial's actor only relays. It stays on the head, and leaves the cores to its workers.
         needs = plan.bundle if plan.workers == 1 else {"node:__internal_head__": 0.001}
         with suppress(_Abandon), warnings.catch_warnings(action="ignore"):
@@ -92,7 +96,10 @@ class _Dispatch:
         session: cluster.Session,
         stop: threading.Event,
         on_finished: Callable[[Coordinator], None],
+        board: Store | None,
     ) -> None:
+        """With a `board`, a local folder, the last trials are offered the cores that fall idle."""
+        self.board = board
         self.open = list(files)
         self.files = files
         self.plan = plan
@@ -113,7 +120,8 @@ class _Dispatch:
                 self._jobs[trial_id] = coordinator, job
                 files = self.files[coordinator]
                 shared = list(map(self._share, coordinator.inputs_for(job.config)))
-                return Assignment(job, self.plan, shared, files, self.session.private, _user_methods(job))
+                spare_cores = Path(self.board.root, _SPARE_CORES) if self.board else None
+                return Assignment(job, self.plan, shared, files, self.session.private, _user_methods(job), spare_cores)
         return None
 
     def report(self, trial_id: str, report: Report) -> bool:
@@ -127,6 +135,8 @@ class _Dispatch:
         except OSError as error:  # Tune would bury it in a traceback
             self.storage_error = error
         del self._jobs[trial_id]
+        if self.board and self._jobs and not any(each.jobs_left for each in self.open):
+            self.board.write(_SPARE_CORES, b"%d" % (self.plan.cpus * self.plan.concurrency // len(self._jobs)))
         return False
 
     def should_stop(self) -> bool:

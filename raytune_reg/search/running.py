@@ -15,7 +15,7 @@ from raytune_reg.search import planning, timing
 from raytune_reg.search.concluding import conclude
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.in_process import run_in_process
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.inputs import TRAIN, Inputs
 from raytune_reg.training.hardware import pick_device
 
 # Shares of a time budget.
@@ -41,9 +41,8 @@ def run_space(
     space = planning.plan_space(space, earlier.space, inputs, started, display.note)
     inputs.prepare(space)
     if space.default.needs_probe:
-        display.note(
-            f"Probe: about {inputs.beliefs(space.default, ('train',)).noise_rate:.0%} of the training labels look wrong"
-        )
+        share = inputs.beliefs(space.default, TRAIN).suspects.double().mean()
+        display.note(f"Probe: about {share:.0%} of the training labels look wrong")
     review, search_deadline, refit_deadline = deadlines(space, inputs, started)
     if not review:
         display.note("The time budget is too short to probe the labels as well, so there will be no label_issues.csv.")

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -11,9 +12,13 @@ from ray import tune
 from raytune_reg import methods
 from raytune_reg.methods.base import Method
 from raytune_reg.results.checkpoints import Files
+from raytune_reg.results.events import EpochDone
 from raytune_reg.search.job import Fault, Job, Reports, run_job
 from raytune_reg.search.resources import Plan
 from raytune_reg.training.ranks import Ranks
+
+_SECONDS_WORTH_THREADS = 3
+"""Of an epoch. Other threads give other roundings, so quick trials keep theirs."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Assignment:
     files: Files
     private: bool
     user_methods: dict[str, type[Method]]
+    spare_cores: Path | None
+    """A file that appears, with a number of threads in it, once the last trials may use the idle cores."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Assignment":
         return self  # Tune copies a config several times
@@ -38,7 +45,11 @@ class Assignment:
         torch.set_num_threads(self.plan.cpus)
         methods.registered.update(self.user_methods)
         model, data = map(_fetch, self.inputs)
-        yield from run_job(self.job, model, data, ranks, self.files)
+        for report in run_job(self.job, model, data, ranks, self.files):
+            yield report
+            slow = isinstance(report, EpochDone) and report.seconds > _SECONDS_WORTH_THREADS
+            if slow and self.spare_cores and self.spare_cores.exists():
+                torch.set_num_threads(int(self.spare_cores.read_text()))
 
 
 @functools.lru_cache(maxsize=4)

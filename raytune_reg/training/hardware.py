@@ -1,5 +1,9 @@
 """Picks the device, and the fastest settings that it supports."""
 
+import ctypes
+import platform
+from functools import cache
+
 import torch
 from torch import nn
 
@@ -18,6 +22,15 @@ def pick_device(wanted: str = "auto") -> str:
 def make_repeatable() -> None:
     """Exact resume, and telling that two trials have trained alike, need the same bits from the same inputs."""
     torch.backends.cudnn.deterministic = True
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the kernel, and faults it in again for the next batch."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

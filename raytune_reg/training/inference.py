@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier, Outputs
+from raytune_reg.training import hardware
 
 _VALUES_PER_BATCH = {"cpu": 64 * 3 * 64**2, "cuda": 64 * 3 * 224**2, "mps": 32 * 3 * 224**2}
 
@@ -18,6 +19,7 @@ def batch_size(device: torch.device, values_per_image: int) -> int:
 
 def batches_of(inputs: NDArray[Any], model: Classifier) -> Iterator[Tensor]:
     """Of pixels, or of features for a head alone."""
+    hardware.reuse_freed_memory()
     device, dtype = model.mean.device, model.mean.dtype
     size = batch_size(device, inputs[:1].size)
     for start in range(0, len(inputs), size):

@@ -16,10 +16,10 @@ _CLEANER_TARGETS = 3
 """How much less penalty the second fit needs, since its targets are less noisy."""
 _HEAD_PENALTY = 0.05
 _SMALL_STEP = 2e-6
-_RESNET_SENSITIVITY = 3000
+_RESNET_SENSITIVITY = 17_000
 """Of resnet18.tv_in1k: the relative change in its features, for each unit of learning rate."""
 _LEAST_TO_TELL = 40
-_CLEARLY_ABOVE_CHANCE = 0.64
+_CLEARLY_ABOVE_CHANCE = 0.6
 
 
 def fit_kernel(embedding: Embedding, targets: Tensor) -> tuple[float, float, KernelRidge]:
@@ -32,8 +32,11 @@ def probe_labels(embedding: Embedding, labels: Tensor, classes: int) -> Beliefs:
     """Fits the given labels, and then what it came to believe. Each image is scored with its own target left out."""
     targets = F.one_hot(labels, classes).float()
     _, penalty, ridge = fit_kernel(embedding, targets)
-    first = infer_true_classes(ridge.leave_one_out(targets, penalty), labels)
-    return infer_true_classes(ridge.leave_one_out(first.posterior, penalty / _CLEANER_TARGETS), labels)
+    scores = ridge.leave_one_out(targets, penalty)
+    first = infer_true_classes(scores, labels)
+    again = ridge.leave_one_out(first.posterior, penalty / _CLEANER_TARGETS)
+    # A label reaches its own second score through its neighbours' posteriors, so that fit would miss noise.
+    return infer_true_classes(scores / (scores.std() + 1e-12) + again / (again.std() + 1e-12), labels, first.transition)
 
 
 def with_fitted_head(model: Classifier, features: Tensor, posterior: Tensor) -> Classifier:

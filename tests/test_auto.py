@@ -1,0 +1,288 @@
+"""The probe, the choice of a winner, and what a run says about it."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn.datasets import load_digits
+from support import CLASSES, make_trainer, tiny, write_images
+
+import raytune_reg
+from raytune_reg import UserError
+from raytune_reg.config.files import read_file
+from raytune_reg.config.loading import load_space
+from raytune_reg.data.demo import demo_folder
+from raytune_reg.models.probe import KernelRidge
+from raytune_reg.results import calibration, selection
+from raytune_reg.search import planning, running
+from raytune_reg.search.in_process import run_in_process
+from raytune_reg.search.inputs import Inputs
+from raytune_reg.training import probing, scores
+from raytune_reg.training.embedding import Embedding
+
+TINY_MODEL = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}, "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def digits():
+    features, labels = load_digits(return_X_y=True)
+    return Embedding(torch.tensor(features[:700]).float(), []), torch.tensor(labels[:700])
+
+
+def spoil(labels, rate, offsets):
+    rng = np.random.default_rng(0)
+    return (labels + torch.tensor((rng.random(len(labels)) < rate) * rng.choice(offsets, len(labels)))) % 10
+
+
+def test_leave_one_out_equals_leaving_one_out(digits):
+    ridge, targets = KernelRidge([digits[0].features[:40]]), F.one_hot(digits[1][:40]).double()
+    inputs = torch.cat([ridge.rotated, torch.ones(40, 1)], 1).double()
+    penalty = torch.diag(torch.tensor([0.3] * 40 + [0])).double()
+    expected = inputs[0] @ torch.linalg.solve(inputs[1:].T @ inputs[1:] + penalty, inputs[1:].T @ targets[1:])
+    torch.testing.assert_close(ridge.leave_one_out(targets.float(), 0.3)[0], expected.float(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("rate", "offsets"), [(0.2, range(1, 10)), (0.6, range(1, 10)), (0.3, [1])])
+def test_the_probe_finds_wrong_labels_of_both_kinds(digits, rate, offsets):
+    given = spoil(digits[1], rate, offsets)
+    beliefs, wrong = probing.probe_labels(digits[0], given, 10), given != digits[1]
+    assert 2 * (beliefs.suspects & wrong).sum() / (beliefs.suspects.sum() + wrong.sum()) > 0.9
+    assert 1 - beliefs.transition.diag().mean() == pytest.approx(rate, abs=0.08)
+
+
+def test_clean_labels_are_left_alone_even_where_features_say_little(digits):
+    blurred = digits[0].features + 8 * torch.randn(700, 64, generator=torch.Generator().manual_seed(0))
+    assert probing.probe_labels(Embedding(blurred, []), digits[1], 10).suspects.float().mean() < 0.03
+
+
+def test_no_class_is_erased(digits):
+    given = spoil(digits[1], 0.4, range(1, 10))
+    given[:4] = torch.tensor([10, 11, 11, 11])  # classes of one and three images that look like others
+    beliefs = probing.probe_labels(digits[0], given, 12)
+    assert set(given[~beliefs.suspects].tolist()) == set(beliefs.posterior.argmax(1).tolist()) == set(range(12))
+
+
+def test_the_soft_score_agrees_with_accuracy_and_ignores_confidence():
+    generator = torch.Generator().manual_seed(0)
+    logits, labels = (
+        torch.randn(500, 4, generator=generator).round(decimals=1),
+        torch.randint(4, (500,), generator=generator),
+    )
+    soft = scores.image_scores(logits, labels)
+    assert scores.val_metrics(soft)["val/accuracy"] == scores.accuracy(logits, labels)
+    assert np.array_equal(soft, scores.image_scores(4 * logits, labels))
+
+
+def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
+    rng, raw, corrected, covered = np.random.default_rng(0), [], [], 0
+    for _ in range(40):
+        tosses = list(255 * rng.integers(0, 2, (50, 100), np.uint8))
+        winner = max(tosses, key=np.mean)
+        estimate, low, high = selection.corrected_accuracy(winner, tosses)
+        raw, corrected, covered = [*raw, winner.mean() / 255], [*corrected, estimate], covered + (low <= 0.5 <= high)
+    assert (np.mean(raw) > 0.6, np.mean(corrected) == pytest.approx(0.5, abs=0.02), covered >= 38) == (True, True, True)
+
+
+def test_the_simpler_candidate_stays_unless_the_lead_is_clear():
+    simple = np.array([255, 0] * 50, np.uint8)
+    lucky, better = np.roll(simple, 1), simple.copy()
+    lucky[:10], better[:8] = 255, 255
+    assert (
+        lucky.mean() > better.mean(),
+        selection.choose([simple, lucky]),
+        selection.choose([simple, lucky, better]),
+    ) == (True, 0, 2)
+
+
+@pytest.mark.parametrize("val_noise", [0, 0.4])
+def test_calibration_finds_the_true_scale_through_noisy_labels(val_noise):
+    generator = torch.Generator().manual_seed(0)
+    logits = 3 * torch.randn(3000, 10, generator=generator)
+    truth = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
+    transition = 0.6 * torch.eye(10) + 0.4 / 9 * (1 - torch.eye(10))
+    assert calibration.fit_sharpness(2 * logits, spoil(truth, val_noise, range(1, 10)), transition) == pytest.approx(
+        0.5, rel=0.12
+    )
+
+
+def test_the_probe_of_a_search_never_sees_val_labels(data, tmp_path):
+    swapped = shutil.copytree(data, tmp_path / "data")
+    (swapped / "val/red").rename(swapped / "val/blue/more")
+    one, other = (make_trainer(tiny(folder, {"probe_start": {}})) for folder in (data, swapped))
+    assert np.array_equal(one.data.probe.posterior, other.data.probe.posterior)
+    torch.testing.assert_close(one.weights(), other.weights(), rtol=0, atol=0)
+
+
+def plan(data, seconds_gone=0, **overrides):
+    space = load_space("auto", {"data.path": data, **overrides})
+    return planning.plan_space(space, {}, Inputs(space.default), planning.time.time() - seconds_gone, print).default
+
+
+def test_the_plan_keeps_what_is_pinned_and_does_not_mirror_digits():
+    pinned = {"model.name": "resnet18.tv_in1k", "model.image_size": 32, "train.epochs": 7, "search.trials": 3}
+    config = plan(demo_folder(), **pinned, **{"data.train_size": 240})
+    assert (config.model.image_size, config.train.epochs, config.search.trials) == (32, 7, 3)
+    assert (config.train.augment.flip, config.train.augment.rotate, config.search.time_budget >= 600) == (
+        False,
+        False,
+        True,
+    )
+
+
+def test_the_plan_takes_the_backbone_that_probes_best_and_passes_over_a_missing_one():
+    models = {"models": ["local-dir:nowhere", "resnet18.tv_in1k"], "image_sizes": [8, 48]}
+    settings = {"search.plan": models, "search.time_budget": "1h", "data.train_size": 200}
+    model = plan(demo_folder(), **settings).model
+    assert (model.name, model.image_size) == ("resnet18.tv_in1k", 48)
+
+
+def test_a_budget_that_is_gone_drops_the_probe(data):
+    config = plan(data, 99, **{"model": {"name": "test_resnet", "pretrained": False}, "search.time_budget": 99})
+    assert (config.needs_probe, config.search.finish, config.search.trials, config.train.epochs) == (False, None, 1, 1)
+
+
+@pytest.fixture(scope="module")
+def auto_run(tmp_path_factory):
+    """Flat colours with hostile names, of which four are in a wrong folder."""
+    root, rng = tmp_path_factory.mktemp("auto"), np.random.default_rng(0)
+    for index, name in enumerate(["<script>alert(1)<", "=1+1", "007"]):
+        for number in range(30):
+            pixels = rng.integers(0, 90, (32, 32, 3), np.uint8)
+            pixels[..., (index + (number < 4 and not index)) % 3] += 160
+            (root / "data" / name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(root / "data" / name / f'"><img src=x {number}.png')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("raytune_reg.search.on_ray.run_on_ray", lambda searches, *_: run_in_process(*searches))
+        return raytune_reg.tune(data=root / "data", out=root / "run", trials=5, epochs=2, **TINY_MODEL)
+
+
+def test_auto_is_the_default_and_runs_its_three_stages(auto_run):
+    summary, starts = auto_run.summary, read_file("auto")["search"]["starts"]
+    assert auto_run.trials["train.frozen_stages"][1:4].tolist() == [start["train.frozen_stages"] for start in starts]
+    assert (summary["trained_on_val"], summary["epochs_trained"] - summary["refit_epochs"]) == (True, 5 * 2)
+    assert summary["val_interval"][0] < summary["val_estimate"] <= summary["val_accuracy"]
+    assert raytune_reg.evaluate(auto_run, summary["best_config"]["data"]["path"], split="val").trained_on == 18
+
+
+def test_a_finished_auto_run_is_neither_planned_nor_trained_again(auto_run):
+    data = auto_run.best_config["data"]["path"]
+    again = raytune_reg.tune("auto", data=data, out=auto_run.folder, resume=True, trials=5, epochs=2, **TINY_MODEL)
+    assert again.summary == raytune_reg.tune(out=auto_run.folder, resume=True, quiet=True).summary == auto_run.summary
+
+
+def test_the_wrong_labels_head_the_list(auto_run):
+    issues = pd.read_csv(Path(auto_run.folder, "label_issues.csv"), dtype=str)
+    assert list(issues) == ["path", "given_label", "suggested_label", "score", "flagged"]
+    assert issues.flagged.tolist() == ["true"] * 4 + ["false"] * 86
+    assert {path[-6:] for path in issues.path[:4]} == {f" {number}.png" for number in range(4)}
+    assert (set(issues.suggested_label[:4]), issues.score.astype(float).is_monotonic_decreasing) == ({"'=1+1"}, True)
+
+
+def test_the_report_is_one_page_in_which_names_stay_text(auto_run):
+    class Page(HTMLParser):
+        text, sources, tags = "", (), frozenset()
+
+        def handle_starttag(self, tag, attributes):
+            self.tags |= {tag}
+            self.sources += tuple(value for name, value in attributes if name in ("src", "href"))
+
+        def handle_data(self, data):
+            self.text += data
+
+    (page := Page()).feed(Path(auto_run.folder, "report.html").read_text())
+    assert not page.tags & {"script", "link"}
+    assert [source[:14] for source in page.sources] == ["data:image/jpe"] * 4 + ["data:image/svg"] * 3
+    assert all(
+        words in page.text
+        for words in ("<script>alert(1)<", "Which settings mattered", "Confusion matrix", "95% interval")
+    )
+
+
+def test_corrections_from_a_spreadsheet_close_the_loop(auto_run, tmp_path):
+    sheet = pd.read_csv(Path(auto_run.folder, "label_issues.csv"), dtype=str).replace("007", "7")
+    sheet.loc[:2, "given_label"], sheet.loc[3, "given_label"] = "=1+1", "Drop"
+    sheet.to_csv(fixed := tmp_path / "fixed.csv", sep=";", encoding="utf-8-sig", lineterminator="\r\n", index=False)
+    result = raytune_reg.train(f"{auto_run.folder}/best.yaml", corrections=fixed, out=tmp_path / "run", quiet=True)
+    before, after = (pd.read_parquet(Path(run.folder, "samples.parquet")) for run in (auto_run, result))
+    assert ((before.label != after.label).sum(), after.split[before.split != after.split].tolist()) == (3, ["unused"])
+    assert (len(result.label_issues), result.summary["labels_flagged"]) == (89, 0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("train/red/0.png,reed", "Did you mean 'red'"),
+        ("red/0.png,red", "not an image of"),
+        ("train/red/0.png,red", "changes no"),
+    ],
+)
+def test_a_correction_that_cannot_be_meant_is_named(data, tmp_path, rows, message):
+    (tmp_path / "fixed.csv").write_text(f"path,given_label\n{rows}\n")
+    with pytest.raises(UserError, match=message):
+        raytune_reg.inspect(data, corrections=tmp_path / "fixed.csv")
+
+
+def test_a_linear_probe_search_runs_the_backbone_once_and_starts_no_ray(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("raytune_reg.search.on_ray.run_on_ray", None)
+    seen = []
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda layer, _, out: seen.append(len(out)) if isinstance(layer, torch.nn.MaxPool2d) else None
+    ):
+        result = raytune_reg.tune("linear_probe", data=data, out=tmp_path, **TINY_MODEL)
+    assert (len(result.trials), sum(seen) < 4 * 36 + 21 + 18 + 10) == (20, True)
+    assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
+
+
+def test_any_space_can_take_the_first_and_the_last_stage(data, tmp_path):
+    tree = tiny(
+        data, {"probe_start": True, "linear_probe": {}}, {"finish": True, "trials": 3}, lr={"uniform": [1e-3, 1e-2]}
+    )
+    summary = json.loads(Path(raytune_reg.tune(tree, out=tmp_path, quiet=True).folder, "summary.json").read_text())
+    assert (summary["trained_on_val"], summary["test_accuracy"] > 0.6) == (True, True)
+
+
+def test_a_soup_is_the_mean_of_its_trials_and_scores_what_was_reported(data, tmp_path):
+    search = {"finish": {"use_val": False}, "trials": 3}
+    tree = tiny(data, {"linear_probe": {}}, search, lr={"uniform": [1e-2, 1.01e-2]}, schedule="one_cycle")
+    result = raytune_reg.tune(tree, out=tmp_path, quiet=True)
+    mean = torch.stack([load_file(path)["fc.weight"] for path in tmp_path.glob("checkpoints/*")]).mean(0)
+    assert sorted(result.summary["soup"]) == [0, 1, 2]
+    torch.testing.assert_close(result.model.fc.weight / result.model.fc.weight.norm(), mean / mean.norm())
+    assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
+    refitted = raytune_reg.tune(
+        out=tmp_path, resume=True, trials=4, overrides={"search.finish.use_val": True}, quiet=True
+    )
+    assert (refitted.summary["refit_epochs"], refitted.summary["epochs_trained"]) == (1, 4 * 2 + 1)
+
+
+def test_without_time_for_the_labels_a_run_still_ends_in_time(data):
+    space = load_space(tiny(data), {"search.time_budget": 1})
+    assert not running.deadlines(space, Inputs(space.default), planning.time.time())[0]
+
+
+def test_onnx_predicts_what_the_run_does(finished_run, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    Image.new("RGB", (32, 32), (200, 90, 30)).save(tmp_path / "a.png")
+    with pytest.raises(UserError, match=r"ends in \.onnx"):
+        raytune_reg.export(finished_run, onnx=tmp_path / "a.png")
+    raytune_reg.export(finished_run, onnx=tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    pixels = np.asarray(Image.open(tmp_path / "a.png"), np.float32).transpose(2, 0, 1)[None]
+    confidence, guess = torch.tensor(session.run(None, {"images": pixels})[0][0]).softmax(0).max(0)
+    row = raytune_reg.predict(finished_run, tmp_path / "a.png").iloc[0]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["label_names"]) == list(CLASSES)
+    assert (CLASSES[guess], confidence.item()) == (row.label, pytest.approx(row.confidence, abs=1e-4))
+
+
+def test_many_classes_get_a_plotted_confusion_matrix(tmp_path):
+    data = write_images(tmp_path / "data", 2, [f"猫 {number}" for number in range(25)])
+    raytune_reg.train(tiny(data, epochs=1), out=tmp_path / "run", quiet=True)
+    assert 'alt="Confusion matrix"' in (tmp_path / "run/report.html").read_text()
