@@ -93,7 +93,8 @@ import resource, raytune_reg
 from raytune_reg.data import decoding
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-print(raytune_reg.inspect("data").unreadable, decoding.decode(decoding.View(224, "bicubic"), ["data/red/strip.png"]).errors)
+strip = decoding.decode(decoding.View(224, "bicubic"), ["data/red/strip.png"])
+print(raytune_reg.inspect("data").unreadable, strip.errors)
 for arguments in {"data": "classes.csv"}, {"space": "laughs.yaml"}, {"space": "deep.yaml"}:
     try:
         raytune_reg.inspect(**arguments)
@@ -125,7 +126,11 @@ def test_the_cache_is_reused_and_notices_a_changed_file(tmp_path, monkeypatch):
 def test_the_cache_makes_room_but_spares_what_a_living_process_uses(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYTUNE_REG_CACHE", str(tmp_path))
     monkeypatch.setenv("RAYTUNE_REG_CACHE_GB", "2.5e-6")
-    program = "from raytune_reg.data import cache; [cache.entry(k, 0, lambda f: (f / 'x').write_bytes(bytes(1000))) for k in 'bcd']"
+    program = """
+from raytune_reg.data import cache
+for kind in "bcd":
+    cache.entry(kind, 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
+"""
     cache.entry("a", 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
     subprocess.run([sys.executable, "-c", program], check=True)
     cache.entry("e", 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
