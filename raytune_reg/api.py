@@ -11,6 +11,7 @@ from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError, did_you_mean
 from raytune_reg.methods import register_method as register_method
+from raytune_reg.settings import local_path
 from raytune_reg.studies.experiment import plan_cells
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def export(run: "str | Path | Result", *, onnx: str | Path) -> float:
     from raytune_reg.results.export import open_model
     from raytune_reg.results.onnx_export import export_onnx
 
-    return export_onnx(open_model(_store(run)), Path(onnx).expanduser())
+    return export_onnx(open_model(_store(run)), local_path(onnx))
 
 
 def spaces() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The config's fixed sections. They import no torch, so that a mistake in them is reported at once."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
@@ -68,7 +69,7 @@ class ModelSettings(Settings):
     @field_validator("name")
     @classmethod
     def _absolute_if_folder(cls, name: str) -> str:
-        folder = Path(name.removeprefix("local-dir:")).expanduser()
+        folder = local_path(name.removeprefix("local-dir:"))
         if name.startswith("local-dir:") or (folder / "config.json").is_file():
             return f"local-dir:{folder.resolve()}"
         return name
@@ -96,10 +97,19 @@ class SplitSizes(Settings):
     test: Count
 
 
+def local_path(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (pathlib's raises on a name such as ~$draft.csv)
+
+
 def _absolute(path: str) -> str:
     """So that best.yaml runs from any directory."""
     path = path.removeprefix("file://")
-    return path if "://" in path or path.startswith(TORCHVISION) else str(Path(path).expanduser().resolve())
+    if "://" in path or path.startswith(TORCHVISION):
+        return path
+    place = local_path(path)
+    return str(
+        place.parent.resolve() / place.name if place.is_file() else place.resolve()
+    )  # a link's name says its kind
 
 
 Place = Annotated[str, AfterValidator(_absolute)]
@@ -111,6 +121,7 @@ class DataSettings(Settings):
     columns: ColumnSettings = ColumnSettings()
     case_variants: Literal["refuse", "merge", "keep"] = "refuse"
     corrections: Annotated[list[Place], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = []
+    near_duplicates: bool = True
     val_fraction: Share = 0.2
     test_fraction: Share = 0.0
     train_size: Count | None = None

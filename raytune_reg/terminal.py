@@ -50,8 +50,6 @@ class Terminal:
         self.announce_demo(space)
         inspection = inspect_samples(samples)
         self.note(inspection.headline())
-        if space.default.data.corrections:
-            self.note(f"Corrections: {samples.relabelled:,} labels changed, {samples.dropped:,} images dropped")
         if space.default.data.path and (noise := space.default.data.noise).rate:
             self.note(f"Making {noise.rate:.0%} of the labels wrong on purpose, as data.noise.rate asks.", "yellow")
         for line in inspection.warnings():

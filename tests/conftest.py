@@ -1,3 +1,8 @@
+import os
+
+# Before torch loads, here and in every command: tiny models gain nothing from threads, which spin while they wait.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from support import write_images
 

@@ -130,11 +130,7 @@ def test_the_plan_keeps_what_is_pinned_and_does_not_mirror_digits():
     pinned = {"model.name": "resnet18.tv_in1k", "model.image_size": 32, "train.epochs": 7, "search.trials": 3}
     config = plan(demo_folder(), **pinned, **{"data.train_size": 240})
     assert (config.model.image_size, config.train.epochs, config.search.trials) == (32, 7, 3)
-    assert (config.train.augment.flip, config.train.augment.rotate, config.search.time_budget >= 600) == (
-        False,
-        False,
-        True,
-    )
+    assert (config.train.augment.flip, config.train.augment.rotate, config.search.time_budget) == (False, False, None)
 
 
 def test_the_plan_takes_the_backbone_that_probes_best_and_passes_over_a_missing_one():
@@ -142,6 +138,19 @@ def test_the_plan_takes_the_backbone_that_probes_best_and_passes_over_a_missing_
     settings = {"search.plan": models, "search.time_budget": "1h", "data.train_size": 200}
     model = plan(demo_folder(), **settings).model
     assert (model.name, model.image_size) == ("resnet18.tv_in1k", 48)
+
+
+def test_with_no_budget_the_plan_takes_ten_minutes_and_with_little_only_the_head(data, monkeypatch):
+    model = {"model": {"name": "test_resnet", "pretrained": False, "image_size": 32}}
+    assert (
+        plan(data, **model).search.time_budget,
+        plan(data, **model, **{"search.time_budget": None}).needs_probe,
+    ) == (600, True)
+    monkeypatch.setattr(planning.timing, "seconds_to_score", lambda *_: 3.0)
+    space = load_space("auto", {"data.path": data, "search.time_budget": 600, **model})
+    planned = planning.plan_space(space, {}, inputs := Inputs(space.default), planning.time.time(), print)
+    assert all(config.trains_head_only and config.needs_probe for config in planned.corners())
+    assert planning.plan_space(space, planned.tree, inputs, 0, print).tree == planned.tree
 
 
 def test_a_budget_that_is_gone_drops_the_probe(data):
@@ -213,6 +222,7 @@ def test_corrections_from_a_spreadsheet_close_the_loop(auto_run, tmp_path):
     result = raytune_reg.train(f"{auto_run.folder}/best.yaml", corrections=fixed, out=tmp_path / "run", quiet=True)
     before, after = (pd.read_parquet(Path(run.folder, "samples.parquet")) for run in (auto_run, result))
     assert ((before.label != after.label).sum(), after.split[before.split != after.split].tolist()) == (3, ["unused"])
+    assert raytune_reg.evaluate(result, result.best_config["data"]["path"], split="train").accuracy == 1
     assert (len(result.label_issues), result.summary["labels_flagged"]) == (89, 0)
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import raytune_reg
 from raytune_reg import UserError, methods
 from raytune_reg.config import files
 from raytune_reg.search.cluster import ray_session
-from raytune_reg.studies import reporting, statistics
+from raytune_reg.search.in_process import run_in_process
+from raytune_reg.studies import comparison, reporting, statistics
 from raytune_reg.studies.experiment import plan_cells
 from raytune_reg.training.noise import predict_labels
 
@@ -77,6 +79,16 @@ def test_with_injected_noise_a_run_reports_how_well_it_relabels(data, tmp_path):
     assert table.changed.tolist() == corrected
     assert table.changed[:3].sum() == 0 < table.right.iloc[-1] <= 9
     np.testing.assert_allclose(table.precision, table.right / table.changed)
+
+
+def test_auto_is_compared_with_its_probe_and_finish(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        comparison, "run_on_ray", lambda searches, _, __, done: [run_in_process(s) or done(s) for s in searches]
+    )
+    model = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}}
+    raytune_reg.compare(["auto"], data=data, seeds=1, trials=1, epochs=2, out=tmp_path, quiet=True, **model)
+    summary = json.loads(next(tmp_path.rglob("summary.json")).read_text())
+    assert ("probe_start" in summary["best_config"]["methods"], summary["trained_on_val"]) == (True, True)
 
 
 def test_cells_share_splits_noise_and_budget_and_a_comparison_resumes(tmp_path):

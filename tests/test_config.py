@@ -163,6 +163,63 @@ def test_any_tree_gives_a_config_or_a_user_error(tree):
         assert str(error)
 
 
+PIECES = [
+    *"data model train methods search path lr epochs choice uniform default sefar finish plan starts".split(),
+    *[
+        ": ",
+        "\n",
+        "\n  ",
+        "- ",
+        "{",
+        "}",
+        "[",
+        "]",
+        ", ",
+        "&a ",
+        "*a ",
+        "<<: ",
+        "? ",
+        "!!set ",
+        "!!binary ",
+        "!x ",
+        "|",
+        "---",
+    ],
+    *[
+        "1",
+        "1e-4",
+        "007",
+        "0x",
+        ".nan",
+        "~",
+        "~x",
+        "no",
+        "2027-01-02",
+        '"',
+        "'",
+        "\\U",
+        "FFFFFFFF",
+        "%YAML 1.3",
+        "\t",
+        "\0",
+        "é",
+    ],
+]
+
+
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(
+    st.sampled_from(["", "train: {lr: ", "data:\n  path: ", "search:\n  "]),
+    st.lists(st.sampled_from(PIECES), max_size=12),
+)
+def test_any_yaml_gives_a_config_or_a_user_error(tmp_path_factory, start, pieces):
+    (file := tmp_path_factory.getbasetemp() / "any.yaml").write_text(start + "".join(pieces), "utf-8")
+    try:
+        assert load_space(file, {"train.epochs": 7}).default.train.epochs == 7
+    except UserError as error:
+        assert "any.yaml" in str(error)
+
+
 def test_help_and_mistakes_in_a_config_load_no_torch():
     program = """
 import sys, raytune_reg.cli

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 from support import write_images
 
 import raytune_reg
@@ -65,6 +65,14 @@ def test_the_view_is_timms_transform(picture, size):
     assert np.array_equal(transform(picture.resize(size)).permute(1, 2, 0), VIEW(picture.resize(size)))
 
 
+def test_a_profile_that_does_not_fit_is_passed_over_and_floats_keep_their_contrast(tmp_path, picture):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    picture.convert("CMYK").save(tmp_path / "a.tif", icc_profile=profile)
+    assert np.array_equal(seen(tmp_path / "a.tif"), VIEW(picture))
+    Image.fromarray(np.linspace(0, 2.5, 1024, dtype=np.float32).reshape(32, 32)).save(tmp_path / "a.tif")
+    assert np.ptp(seen(tmp_path / "a.tif")) == 255
+
+
 def test_a_large_jpeg_decoded_small_gives_nearly_the_same_pixels(tmp_path, picture):
     picture.resize((2400, 1600)).save(tmp_path / "a.jpg", quality=95)
     assert np.abs(seen(tmp_path / "a.jpg") - VIEW(Image.open(tmp_path / "a.jpg"))).max() <= 3
@@ -87,6 +95,9 @@ def test_input_past_the_limits_is_refused_under_a_cap_on_memory_and_time(tmp_pat
     (tmp_path / "laughs.yaml").write_text(
         "".join(f"k{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9 if n else 1}]\n" for n in range(20))
     )
+    (tmp_path / "merges.yaml").write_text(
+        "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40))
+    )
     (tmp_path / "deep.yaml").write_text("[" * 40_000)
     program = """
 import resource, raytune_reg
@@ -95,15 +106,16 @@ resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 strip = decoding.decode(decoding.View(224, "bicubic"), ["data/red/strip.png"])
 print(raytune_reg.inspect("data").unreadable, strip.errors)
-for arguments in {"data": "classes.csv"}, {"space": "laughs.yaml"}, {"space": "deep.yaml"}:
+for arguments in {"data": "classes.csv"}, {"space": "laughs.yaml"}, {"space": "merges.yaml"}, {"space": "deep.yaml"}:
     try:
         raytune_reg.inspect(**arguments)
     except raytune_reg.UserError as error:
         print(error)
 """
-    images, classes, laughs, deep = subprocess.check_output(
+    images, classes, laughs, merges, deep = subprocess.check_output(
         [sys.executable, "-c", program], text=True, cwd=tmp_path
     ).splitlines()
+    assert merges.replace("merges", "laughs") == laughs
     assert images == "{'red/bomb.png': 'has more than 250,000,000 pixels'} [None]"
     assert ("2 to 10,000 classes" in classes, "may hold 10,000 values" in laughs, deep.startswith("deep.yaml")) == (
         True,

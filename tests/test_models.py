@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -13,6 +14,7 @@ from raytune_reg.models.loading import create_classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, stage_of_parameters
 from raytune_reg.settings import ModelSettings
+from raytune_reg.training.embedding import Embedder
 
 FAMILIES = {
     "resnet": {"name": "test_resnet"},
@@ -67,6 +69,12 @@ def test_the_copy_for_inference_has_no_batch_norm_and_the_same_outputs(family):
     fast = for_inference(model, "cpu")
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in fast.modules())
     torch.testing.assert_close(fast(images), model.eval()(images), rtol=1e-3, atol=1e-4)
+
+
+def test_a_backbone_whose_stages_give_no_maps_is_probed_on_its_features():
+    model = create_classifier(ModelSettings(name="pit_ti_224", pretrained=False, image_size=64), list(CLASSES), 0)
+    seen = Embedder(model, "cpu").of_pixels(np.zeros((2, 64, 64, 3), np.uint8))
+    assert (seen.features.shape, seen.earlier) == ((2, 256), [])
 
 
 def test_the_stages_of_a_resnet_are_its_layers():

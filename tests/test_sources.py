@@ -92,6 +92,8 @@ def test_a_table_gives_the_splits_of_its_folders(folder):
         (lines("path,label,split,patient", "{},{},train,p") + "a.png,NA,test,p", "group 'p' is in more than one"),
         (lines().replace("photos/", ""), "none of its images exists.*data.image_folder"),
         (lines().replace("NA/3", "NA/4"), r"NA/4\.png: No such file"),
+        (lines("path,label,notes", "{},{},").replace("NA,", 'NA,"blurry', 1), "row 6.*quote left open"),
+        (lines("path,label,group", "{},{},pets"), "data.columns.group=false"),
         ("PK\3\4\0\0", "not a text table"),
     ],
 )
@@ -126,6 +128,30 @@ def test_a_split_column_is_kept_and_a_group_never_straddles_a_cut(tmp_path):
     assert (set(cut.split), set(cut[cut.split == "test"]["Patient ID"])) == ({"train", "val", "test"}, {0, 1})
 
 
+def test_a_huge_group_does_not_become_the_val_split(tmp_path):
+    files = sorted(write_images(tmp_path, 20).glob("*/*.png"))
+    patients = [f"{file.parent.name} {max(15, int(file.stem))}" for file in files]
+    pd.DataFrame({"file": files, "label": [file.parent.name for file in files], "patient": patients}).to_csv(
+        tmp_path / "a.csv"
+    )
+    assert [load(tmp_path / "a.csv").count(split) for split in ("train", "val")] == [48, 12]
+
+
+def test_a_frame_may_have_an_index_gaps_and_odd_columns(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    frame = pd.DataFrame({"label": [1, 2] * 5 + [1, np.nan], "notes": ["a", 1, {}] * 4, "md5": b"x"})
+    found = raytune_reg.inspect(frame.set_axis(pd.Index([path for path, _ in ROWS], name="path")))
+    assert (list(found.counts.index), found.skipped, found.unreadable) == (["1", "2"], [ROWS[-1][0]], {})
+
+
+def test_a_second_sheet_of_corrections_does_not_undo_the_first(folder):
+    first, second = (
+        table(folder, lines().replace(f"NA/{n}.png,NA", f"NA/{n}.png,7").replace("photos/", ""), name=f"{n}.csv")
+        for n in (0, 1)
+    )
+    assert load(folder / "photos", corrections=[first, second]).relabelled == 2
+
+
 def test_frames_and_parquet_serve_every_verb(data, finished_run, tmp_path, monkeypatch):
     monkeypatch.chdir(data)
     files = sorted(path.relative_to(data) for path in data.glob("*/*/*.png"))
@@ -148,10 +174,14 @@ def test_a_hugging_face_data_set(data, finished_run, tmp_path):
         shard = pa.table({"image": images, "label": [2 - CLASSES.index(file.parent.name) for file in files] + [-1]})
         shard = shard.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
         pq.write_table(shard, tmp_path / f"data/{name}-00000-of-00001.parquet")
+    write_images(tmp_path, 1, ["assets"])
     samples, columns = load(tmp_path), ["label", "split", "digest"]
     assert (samples.table.select(columns), len(samples.skipped)) == (load(data).table.select(columns), 3)
     assert raytune_reg.evaluate(finished_run, tmp_path).accuracy == finished_run.test_accuracy
     assert raytune_reg.predict(finished_run, tmp_path / "data/test-00000-of-00001.parquet").label.count() == 19
+    pq.write_table(shard, tmp_path / "data/holdout.parquet")
+    with pytest.raises(UserError, match=r"holdout\.parquet' does not say train"):
+        load(tmp_path)
 
 
 def jpegs(folder, names):
@@ -247,6 +277,14 @@ def test_near_duplicates_never_straddle_a_cut(tmp_path):
     assert table.split.value_counts().to_dict() == {"train": 72, "test": 30, "val": 18}
 
 
+def test_a_fixed_cameras_images_are_no_duplicates(tmp_path):
+    for number in range(30):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        (picture := smooth_picture(0)).putpixel((number, 0), (0, 0, 0))
+        picture.save(folder / f"{number}.png")
+    assert (raytune_reg.inspect(tmp_path).duplicates, load(tmp_path).count("val")) == (0, 6)
+
+
 def test_inspect_shows_every_kind_of_trouble(data, tmp_path):
     messy = shutil.copytree(data, tmp_path / "data")
     smooth_picture(0).save(messy / "train/red/x.png")
@@ -269,4 +307,5 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path):
     trees = [
         load_space(table(tmp_path, text, encoding, "a.yaml"), {}).tree for encoding in ("utf-8-sig", "utf-16", "cp1252")
     ]
+    assert load_space(table(tmp_path, "data: {path: 2024.10}", name="a.yaml"), {}).tree["data"]["path"] == "2024.10"
     assert trees == [{"data": {"path": "café"}, "train": {"lr": 1e-3}}] * 3

@@ -6,14 +6,17 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from raytune_reg.errors import UserError, did_you_mean, first_line
+from raytune_reg.settings import local_path
 from raytune_reg.text import read_text
 
 MAX_BYTES = 100_000
 MAX_VALUES = 10_000
 MAX_DEPTH = 30
 
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -37,7 +40,7 @@ def shipped(kind: Literal["space", "experiment"]) -> dict[str, Path]:
 def read_file(name: str | Path, kind: Literal["space", "experiment"] = "space") -> Any:
     """Reads a YAML file, or the shipped one of that name."""
     known = shipped(kind)
-    path = Path(name).expanduser()
+    path = local_path(name)
     if not path.is_file():
         if str(name) not in known:
             raise UserError(
@@ -53,14 +56,18 @@ def parse_yaml(text: str, source: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        tree = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
-    except (YAMLError, ValueError, TypeError, LookupError, AssertionError, RecursionError) as error:
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+        if root is None:
+            return None
+        _prepare(root, source)
+        return yaml.constructor.construct_document(root)
+    except UserError:
+        raise
+    except (YAMLError, ValueError, OverflowError, TypeError, LookupError, AssertionError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{source}, line {mark.line + 1}" if mark else source
         problem = getattr(error, "problem", None) or first_line(error)
         raise UserError(f"{where}: not valid YAML: {problem}") from None
-    _check_size(tree, source)
-    return tree
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
@@ -70,7 +77,10 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
         key, _, value = assignment.partition("=")
         if not key.strip() or not value.strip():
             raise UserError(f"--set {assignment}: write it as key=value, such as train.lr=3e-4.")
-        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
+        parsed = parse_yaml(value, f"--set {key}")
+        overrides[key.strip()] = (
+            value.strip() if _takes_a_name(key.strip()) and type(parsed) in (int, float) else parsed
+        )
     return overrides
 
 
@@ -84,15 +94,25 @@ def dump_yaml(tree: Any) -> str:
     return text.getvalue()
 
 
-def _check_size(tree: Any, source: str) -> None:
-    """Aliases can make a short file huge, or endless."""
-    pending = [(tree, 0)]
+def _prepare(root: Node, source: str) -> None:
+    """Keeps names as they were typed. Refuses a short file that aliases make huge, or endless, before it is built."""
+    pending = [(root, 0)]
     for _ in range(MAX_VALUES):
         node, depth = pending.pop()
         if depth > MAX_DEPTH:
             break
-        if isinstance(node, dict | list | tuple):
-            pending += [(child, depth + 1) for child in (node.values() if isinstance(node, dict) else node)]
+        if isinstance(node, MappingNode):
+            for key, value in node.value:
+                if isinstance(key, ScalarNode) and _takes_a_name(key.value) and value.tag in _NUMBER_TAGS:
+                    value.tag = "tag:yaml.org,2002:str"
+                pending += [(value, depth + 1), *([] if isinstance(key, ScalarNode) else [(key, depth + 1)])]
+        elif isinstance(node, SequenceNode):
+            pending += [(child, depth + 1) for child in node.value]
         if not pending:
             return
     raise UserError(f"{source}: a config may hold {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")
+
+
+def _takes_a_name(key: str) -> bool:
+    """A folder may be called 007 or 2024.10."""
+    return key.rpartition(".")[2] in ("path", "image_folder", "corrections", "label", "split", "group", "name")

@@ -53,8 +53,9 @@ def parse_config(tree: dict[str, Any]) -> Config:
     for first, second in itertools.combinations(chosen, 2):
         if both := methods.decisions(first) & methods.decisions(second):
             raise UserError(f"methods: {first} and {second} cannot be combined, because both decide {min(both)}.")
-    # The order of hooks, and so the result, must not depend on the order in the file.
-    return config.model_copy(update={"methods": dict(sorted(chosen.items()))})
+    # The order of hooks, and so the result, must not depend on the file's. Others revise the probe's targets.
+    order = sorted(chosen, key=lambda name: (not chosen[name].needs_probe, name))
+    return config.model_copy(update={"methods": {name: chosen[name] for name in order}})
 
 
 def is_off(block: Any) -> bool:

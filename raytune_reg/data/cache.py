@@ -15,6 +15,8 @@ import psutil
 from raytune_reg.errors import UserError
 
 _DEFAULT_GIGABYTES = 20
+_LAYOUT = 1
+"""Raise it when what an entry holds changes."""
 _SIZE = ".bytes"
 _USER = ".used-by-"
 _BUILDING = "building-"
@@ -31,8 +33,8 @@ def root() -> Path:
 
 def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     """The folder that `build` has filled for this key, now or in an earlier run. It stays while this process lives."""
-    entries = root() / "entries"
-    folder = entries / f"{kind}-{hashlib.sha256(repr(key).encode(errors='surrogatepass')).hexdigest()[:24]}"
+    entries, room = root() / "entries", _limit()
+    folder = entries / f"{kind}-{hashlib.sha256(repr((_LAYOUT, key)).encode(errors='surrogatepass')).hexdigest()[:24]}"
     lock = filelock.FileLock(entries / ".lock")
     with lock, suppress(FileNotFoundError):
         _mark_used(folder)
@@ -41,13 +43,19 @@ def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
         staged = Path(scratch, "entry")
         staged.mkdir()
         build(staged)
-        (staged / _SIZE).write_text(str(sum(path.stat().st_size for path in staged.rglob("*"))))
+        (staged / _SIZE).write_text(str(sum(path.lstat().st_size for path in staged.rglob("*"))))
         with lock:
             if not folder.exists():  # or another process was first
                 staged.rename(folder)
             _mark_used(folder)
-            _trim(entries)
+            _trim(entries, room)
     return folder
+
+
+def discard(folder: Path) -> None:
+    """Renamed first, so that a crash leaves no half entry under its key."""
+    with suppress(OSError):
+        shutil.rmtree(folder.rename(folder.with_name(f"{_BUILDING}{os.getpid()}-{folder.name}")))
 
 
 def stamp(path: str | Path) -> tuple[int, int, int] | None:
@@ -67,17 +75,22 @@ def _mark_used(folder: Path) -> None:
     os.utime(folder)
 
 
-def _trim(entries: Path) -> None:
+def _trim(entries: Path, room: float) -> None:
     for abandoned in entries.glob(f"{_BUILDING}*"):
         if not _is_alive(abandoned.name.split("-")[1]):
             shutil.rmtree(abandoned, ignore_errors=True)
-    room = float(os.environ.get("RAYTUNE_REG_CACHE_GB") or _DEFAULT_GIGABYTES) * 1e9
     for size in sorted(entries.glob(f"*/{_SIZE}"), key=lambda size: size.parent.stat().st_mtime, reverse=True):
         room -= int(size.read_text())
         if room < 0 and not any(_is_alive(mark.name.removeprefix(_USER)) for mark in size.parent.glob(f"{_USER}*")):
-            # Renamed first, so that a crash leaves no half entry under its key.
-            doomed = size.parent.rename(entries / f"{_BUILDING}{os.getpid()}-{size.parent.name}")
-            shutil.rmtree(doomed, ignore_errors=True)
+            discard(size.parent)
+
+
+def _limit() -> float:
+    typed = os.environ.get("RAYTUNE_REG_CACHE_GB") or _DEFAULT_GIGABYTES
+    try:
+        return float(typed) * 1e9
+    except ValueError:
+        raise UserError(f"RAYTUNE_REG_CACHE_GB: should be a number, not '{typed}'.") from None
 
 
 def _is_alive(pid: str) -> bool:

@@ -1,53 +1,73 @@
-"""Reads a copy of label_issues.csv in which a person has changed labels."""
+"""Reads copies of label_issues.csv in which a person has changed labels."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from raytune_reg.data import spreadsheets
-from raytune_reg.data.label_tables import normal_path
+from raytune_reg.data.label_tables import USUAL_HEADERS, normal_path
 from raytune_reg.data.spreadsheets import Column
 from raytune_reg.errors import UserError, did_you_mean
 
-DROP = "drop"
-
+_DROP = ("drop", "drop image")
+"""The second is for data that has a class named like the first."""
 _COLUMNS = {
-    "path": Column(["path"]),
+    "path": Column(USUAL_HEADERS["path"]),
     "given_label": Column(["givenlabel"], required=False),
-    "label": Column(["label correctedlabel correctlabel newlabel"], required=False),
+    "label": Column(["label class correctedlabel correctlabel newlabel"], required=False),
 }
 
 
-def read_corrections(file: Path, paths: Sequence[str], classes: list[str]) -> dict[int, str | None]:
-    """By row of the data: its label, or None to leave the image out."""
+def corrected_labels(files: Sequence[str], paths: list[str], given: list[str]) -> list[str | None]:
+    """None leaves an image out."""
+    labels: dict[str, str | None] = dict(zip(paths, given, strict=True))
+    original = dict(labels)
+    for file in files:
+        sheet = _read(Path(file), paths, sorted(set(given)))
+        if all(label == original[path] for path, label in sheet.items()):
+            raise UserError(f"{file}: changes no label. Type the right class, or 'drop', in its given_label column.")
+        # A second copy of the same list holds the old labels where the first was edited, and must not undo that.
+        knows_earlier = any(label == labels[path] != original[path] for path, label in sheet.items())
+        labels |= {p: label for p, label in sheet.items() if labels[p] and (knows_earlier or label != original[p])}
+    return list(labels.values())
+
+
+def as_a_sheet_sees_it(label: str) -> str:
+    """A spreadsheet saves 007 as 7, 1.50 as 1.5 and true as TRUE. We put an apostrophe before a formula."""
+    label = " ".join(label.split()).removeprefix("'").casefold()
+    return repr(float(label.replace(",", "."))) if re.fullmatch(r"[+-]?\d+([.,]\d+)?", label) else label
+
+
+def _read(file: Path, paths: list[str], classes: list[str]) -> dict[str, str | None]:
     if not file.is_file():
         raise UserError(f"{file}: no such file of corrections.")
-    row_of = {spreadsheets.tidy(normal_path(path)): row for row, path in enumerate(paths)}
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(_as_a_sheet_sees_it(name), []).append(name)
-    corrections: dict[int, str | None] = {}
+    paths_like = _matcher(paths, lambda path: spreadsheets.tidy(normal_path(path)).removeprefix("'").casefold())
+    classes_like = _matcher(classes, as_a_sheet_sees_it)
+    sheet: dict[str, str | None] = {}
     for number, cells in spreadsheets.read_rows(file, _COLUMNS):
-        where, path = f"{file}, row {number}", normal_path(cells["path"])
+        where, typed = f"{file}, row {number}", cells.get("label") or cells.get("given_label")
         if len(cells) == 1:
             raise UserError(f"{file}: has no column named given_label or label.")
-        # label_issues.csv puts an apostrophe before text that looks like a formula.
-        if (row := row_of.get(path, row_of.get(path.removeprefix("'")))) is None:
-            raise UserError(f"{where}: '{path}' is not an image of this data.")
-        typed = cells.get("label") or cells.get("given_label")
         if typed is None:
             continue
-        matches = [typed] if typed in classes else spellings.get(_as_a_sheet_sees_it(typed), [])
-        if len(matches) != 1 and typed.lower() not in ("", DROP):
-            problem = "could be several classes" if matches else "is not a class"
+        labels, images = classes_like(typed), paths_like(cells["path"])
+        drop = not labels and typed.lower() in _DROP
+        if drop and not images:
+            continue  # the file has been deleted too
+        if len(images) != 1:
+            raise UserError(f"{where}: '{cells['path']}' is not an image of this data. If it is gone, delete the row.")
+        if len(labels) != 1 and not drop:
+            problem = "could be several classes" if labels else "is neither a class nor 'drop'"
             raise UserError(f"{where}: '{typed}' {problem}.{did_you_mean(typed, classes)}")
-        label = matches[0] if len(matches) == 1 else None
-        if corrections.setdefault(row, label) != label:
-            raise UserError(f"{where}: an earlier row gives '{path}' another label.")
-    return corrections
+        if sheet.setdefault(images[0], label := None if drop else labels[0]) != label:
+            raise UserError(f"{where}: an earlier row gives '{images[0]}' another label.")
+    return sheet
 
 
-def _as_a_sheet_sees_it(label: str) -> str:
-    """A spreadsheet saves 007 as 7, 1.50 as 1.5 and true as TRUE."""
-    label = label.strip().removeprefix("'").casefold()
-    return repr(float(label.replace(",", "."))) if re.fullmatch(r"[+-]?\d+([.,]\d+)?", label) else label
+def _matcher(names: Iterable[str], loosely: Callable[[str], str]) -> Callable[[str], list[str]]:
+    """From what was typed to the name that it is, or else to all that it may be."""
+    similar = defaultdict(list)
+    for name in names:
+        similar[loosely(name)].append(name)
+    return lambda typed: [typed] if typed in (found := similar.get(loosely(typed), [])) else found

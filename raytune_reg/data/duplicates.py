@@ -9,10 +9,11 @@ THUMBNAIL_SIDE = 16
 
 Signatures = NDArray[np.float16]
 
-_FREQUENCIES = 10
+_FREQUENCIES, _COLOUR_FREQUENCIES = 10, 4
 _LOOSEST, _STRICTEST = 0.88, 0.99
 _LEAST_DETAIL = 0.3
 """In grey levels. Below it, a thumbnail holds only rounding."""
+_SMALLEST_SCENE, _SCENE_SHARE = 10, 0.2
 _ORDERS, _BITS, _NEIGHBOURS = 24, 24, 4
 
 
@@ -20,8 +21,10 @@ def signatures(thumbnails: NDArray[np.uint8]) -> Signatures:
     """Unit vectors of low frequencies, each weighted by its frequency so that a shared layout is not enough."""
     frequencies = np.arange(_FREQUENCIES)
     cosines = np.cos(np.pi / THUMBNAIL_SIDE * np.outer(frequencies, np.arange(THUMBNAIL_SIDE) + 0.5))
-    spectra = cosines @ thumbnails.mean(3) @ cosines.T / THUMBNAIL_SIDE**2
-    vectors = (spectra * np.hypot(frequencies, frequencies[:, None])).reshape(len(thumbnails), -1)
+    spectra = cosines @ thumbnails.transpose(3, 0, 1, 2) @ cosines.T * np.hypot(frequencies, frequencies[:, None])
+    grey = spectra.mean(0)
+    colours = (spectra - grey)[::2, :, :_COLOUR_FREQUENCIES, :_COLOUR_FREQUENCIES]
+    vectors = np.hstack([part.reshape(len(thumbnails), -1) for part in (grey, *colours)]) / THUMBNAIL_SIDE**2
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(lengths > _LEAST_DETAIL, vectors / lengths.clip(_LEAST_DETAIL), 0).astype(np.float16)
 
@@ -37,7 +40,10 @@ def find_twins(signatures: Signatures, digests: Sequence[str]) -> NDArray[np.int
         for gap in range(1, _NEIGHBOURS + 1):
             close = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-gap], ordered[gap:]) > threshold)
             pairs.append(np.stack([order[close], order[close + gap]]))
-    return components(len(vectors), pairs)
+    twins = components(len(vectors), pairs)
+    # So many that look alike are one scene, such as a fixed camera's. Among those, only copies count.
+    scene = np.bincount(twins)[twins] > max(_SMALLEST_SCENE, _SCENE_SHARE * len(twins))
+    return np.where(scene, len(twins) + pairs[0][1], twins)
 
 
 def _threshold(sample: NDArray[np.float32]) -> float:

@@ -96,7 +96,7 @@ def _walk(folder: Path, relative: PurePosixPath, parents: tuple[Path, ...]) -> I
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def _is_our_output(folder: Path) -> bool:

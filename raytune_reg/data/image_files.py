@@ -38,10 +38,9 @@ def open_image(path: str | Path, at_least: int | None = None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        image = (
-            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
-            or image
-        )
+        with suppress(ImageCms.PyCMSError):  # viewers, too, pass over a profile that does not fit
+            screen = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -66,4 +65,5 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     levels = levels - min(levels.min(), 0)
     peak = levels.max()
     white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak < 2**bits), peak)
+    white = max(1.0, peak) if image.mode == "F" else white
     return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))

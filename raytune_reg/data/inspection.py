@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from raytune_reg.data.corrections import as_a_sheet_sees_it
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.splitting import UNUSED
 from raytune_reg.errors import some_of
@@ -30,14 +31,19 @@ class Inspection:
     """Sets of duplicates with different labels: each one's label by its path."""
     leaks: list[dict[str, str]]
     """Sets of duplicates in different splits: each one's split by its path."""
+    lookalikes: list[str]
+    """Classes whose names differ only in letter case, spaces or the way a number is written."""
+    corrections: str | None
 
     def headline(self) -> str:
         totals = ", ".join(f"{self.counts[split].sum():,} {split}" for split in _SPLITS)
-        return f"Data: {len(self.counts):,} classes ({some_of(list(self.counts.index), 3)}); {totals} images"
+        corrected = f"; {self.corrections}" if self.corrections else ""
+        return f"Data: {len(self.counts):,} classes ({some_of(list(self.counts.index), 3)}); {totals} images{corrected}"
 
     def warnings(self) -> list[str]:
         """The short form: a line for each kind of trouble."""
         lines = {
+            f"These count as different classes: {some_of(self.lookalikes, 6)}": self.lookalikes,
             f"Skipped {len(self.skipped):,} (no image, or no label): {some_of(self.skipped, 3)}": self.skipped,
             f"Sets of duplicates with different labels: {len(self.conflicts):,}": self.conflicts,
             f"Sets of duplicates across your splits, which flatter the scores: {len(self.leaks):,}": self.leaks,
@@ -48,6 +54,7 @@ class Inspection:
         sizes = ", ".join(f"{name} {row['width']:.0f}×{row['height']:.0f}" for name, row in self.sizes.iterrows())
         sections = {
             "Skipped (no image, or no label)": self.skipped,
+            "Classes with nearly the same name": list(map(repr, self.lookalikes)),
             "Duplicates with different labels": list(map(_describe_set, self.conflicts)),
             "Duplicates across splits": list(map(_describe_set, self.leaks)),
         }
@@ -79,7 +86,11 @@ def inspect_samples(samples: Samples) -> Inspection:
     unreadable = dict(zip(broken["path"], broken["error"], strict=True))
     repeats = int(twins.duplicated("twins").sum())
     conflicts, leaks = map(sets_that_differ_in, ["label", "split"])
-    return Inspection(counts, sizes, samples.skipped, unreadable, repeats, conflicts, leaks)
+    names = pd.Series(samples.classes)
+    lookalikes = list(names[names.map(as_a_sheet_sees_it).duplicated(keep=False)])
+    changes = f"your corrections changed {samples.relabelled:,} and dropped {samples.dropped:,}"
+    corrections = changes if samples.relabelled or samples.dropped else None
+    return Inspection(counts, sizes, samples.skipped, unreadable, repeats, conflicts, leaks, lookalikes, corrections)
 
 
 def _describe_set(values: dict[str, str]) -> str:

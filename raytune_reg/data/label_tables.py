@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -14,7 +15,7 @@ from raytune_reg.data.spreadsheets import Column, Row
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.settings import DataSettings
 
-_USUAL_HEADERS = {
+USUAL_HEADERS = {
     "path": [
         "path paths filepath imagepath imgpath relativepath",
         "filename file imagefile imagefilename fname",
@@ -32,7 +33,7 @@ def wanted_columns(settings: DataSettings, labelled: bool) -> dict[str, Column]:
     wanted = {}
     for role, named in settings.columns if labelled else [("path", settings.columns.path)]:
         if named is not False:
-            names = [spreadsheets.header_key(named)] if named else _USUAL_HEADERS[role]
+            names = [spreadsheets.header_key(named)] if named else USUAL_HEADERS[role]
             hint = f" Name it with --set data.columns.{role}=HEADER."
             wanted[role] = Column(names, required=bool(named) or role in ("path", "label"), hint=hint)
     return wanted
@@ -50,7 +51,7 @@ def list_rows(source: object, root: Path, rows: Iterable[Row], settings: DataSet
             skipped.append(path)
             continue
         file = LabelledFile(
-            path, row.get("label", ""), _split(row, f"{source}, row {number}"), row.get("group") or None
+            path, row.get("label", ""), _split(row, f"{source}, row {number}"), row.get("group", "").casefold() or None
         )
         first, earlier = files.setdefault(path, (number, file))
         if earlier != file:
@@ -60,6 +61,10 @@ def list_rows(source: object, root: Path, rows: Iterable[Row], settings: DataSet
     listed = sorted((file for _, file in files.values()), key=lambda file: file.path.split("/"))
     _check_groups(source, listed)
     return Listing(root, _settle_case_variants(source, listed, settings.case_variants), skipped)
+
+
+def split_named(name: str) -> str | None:
+    return split_in(name) or ("val" if re.match(r"dev\b", name.lower()) else None)
 
 
 def normal_path(typed: str) -> str:
@@ -89,7 +94,7 @@ def with_stored_spelling(root: Path, rows: Iterable[Row]) -> Iterator[Row]:
 def _split(row: dict[str, str], where: str) -> str | None:
     if not (typed := row.get("split")):
         return None
-    if not (split := "val" if typed.lower() == "dev" else split_in(typed)):
+    if not (split := split_named(typed)):
         raise UserError(
             f"{where}: '{typed}' is not a split (train, val or test). "
             "If that column holds no splits: --set data.columns.split=false"

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raytune_reg.data import decoding, duplicates, sources
-from raytune_reg.data.corrections import read_corrections
+from raytune_reg.data.corrections import corrected_labels
 from raytune_reg.data.listing import LabelledFile
-from raytune_reg.data.splitting import UNUSED, Indices, Splits, cut_splits
+from raytune_reg.data.splitting import UNUSED, Indices, cut_splits
 from raytune_reg.data.survey import survey
 from raytune_reg.errors import UserError, did_you_mean, some_of
 from raytune_reg.settings import DataSettings
@@ -73,7 +73,7 @@ def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = N
         hint = sources.table_hint(source, listing)
         raise UserError(f"{source}: training needs 2 to {MAX_CLASSES:,} classes with images; found {found}.{hint}")
     labels = label_indices(listing.root, listing.files, classes, "the training images")
-    table = survey(full_paths(listing.root, paths))
+    table = survey(full_paths(listing.root, paths), near=settings.near_duplicates)
 
     if earlier and earlier["path"].to_pylist() == paths:
         splits = earlier["split"].to_numpy()
@@ -84,9 +84,15 @@ def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = N
         splits = cut_splits(given, labels, groups, settings, seed)
 
     # After the cut, so that a corrected run has the splits of the run before it.
-    names, relabelled, dropped = _correct(settings, paths, [classes[label] for label in labels], splits)
+    names, relabelled, dropped = [classes[label] for label in labels], 0, 0
     if settings.corrections:
+        corrected = corrected_labels(settings.corrections, paths, names)
+        relabelled = sum(new not in (None, old) for new, old in zip(corrected, names, strict=True))
+        names, dropped = [new or old for new, old in zip(corrected, names, strict=True)], corrected.count(None)
+        splits = np.where([new is None for new in corrected], UNUSED, splits)
         classes = sorted({name for name, split in zip(names, splits, strict=True) if split != UNUSED})
+        if len({name for name, split in zip(names, splits, strict=True) if split == "train"}) < 2:
+            raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
     for position, column in enumerate([paths, names, splits.tolist()]):
         table = table.add_column(position, STORED_COLUMNS[position], pa.array(column, pa.string()))
     samples = Samples(listing.root, classes, table.combine_chunks(), listing.skipped, labels, relabelled, dropped)
@@ -109,19 +115,3 @@ def label_indices(root: Path, files: Sequence[LabelledFile], classes: list[str],
             raise UserError(f"{root / file.path}: '{file.label}' is not a class of {owner}.{hint}")
         exact[file.label] = matches[0]
     return np.array([exact[file.label] for file in files], dtype=np.int64)
-
-
-def _correct(settings: DataSettings, paths: list[str], given: list[str], splits: Splits) -> tuple[list[str], int, int]:
-    """The labels, and how many were changed and dropped. A dropped image's split changes in place."""
-    names, dropped = list(given), set()
-    for file in settings.corrections:
-        corrections = read_corrections(Path(file), paths, sorted(set(given)))
-        if all(label == given[row] for row, label in corrections.items()):
-            raise UserError(f"{file}: changes no label. Type the right class, or 'drop', in its given_label column.")
-        for row, label in corrections.items():
-            names[row] = label or names[row]
-        dropped |= {row for row, label in corrections.items() if label is None}
-    splits[list(dropped)] = UNUSED
-    if dropped and len({name for name, split in zip(names, splits, strict=True) if split == "train"}) < 2:
-        raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
-    return names, sum(new != old for new, old in zip(names, given, strict=True)), len(dropped)

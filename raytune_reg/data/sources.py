@@ -41,7 +41,8 @@ def _list_folder(address: str, path: Path, settings: DataSettings, labelled: boo
         listing = Listing(path, [LabelledFile(str(image), "") for image in images], skipped)
     tables = [name for name in listing.skipped if not folders.is_hidden(posixpath.basename(name))]
     shards = [name for name in tables if name.lower().endswith(".parquet")]
-    if shards and not listing.files:
+    # A data set's repository may hold a banner too.
+    if shards and len({file.label for file in listing.files}) < 1 + labelled:
         return _list_tables(f"{address}/", path, shards, settings, labelled)
     if listing.files:
         return listing

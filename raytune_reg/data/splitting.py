@@ -24,7 +24,10 @@ def cut_splits(given: Splits, labels: Indices, groups: Indices, settings: DataSe
             amount = _fixed(getattr(sizes, split)) if sizes else _share(fraction)
             splits[_cut(np.flatnonzero(splits == "train"), labels, groups, amount, rng)] = split
             if split not in splits:
-                raise UserError(f"{settings.path}: too few different images or groups to cut a {split} split from.")
+                raise UserError(
+                    f"{settings.path}: too few different images or groups to cut a {split} split from. "
+                    "If a table's group or patient column should be ignored: --set data.columns.group=false"
+                )
     if not settings.val_fraction:
         splits[splits == "val"] = UNUSED
     if sizes:
@@ -49,9 +52,18 @@ def _share(fraction: float) -> Callable[[int], int]:
 def _cut(
     rows: Indices, labels: Indices, groups: Indices, amount: Callable[[int], int], rng: np.random.Generator
 ) -> Indices:
-    """That many groups of each class, and never its last. A group counts for the class of its first row."""
-    firsts = rng.permutation(rows[np.sort(np.unique(groups[rows], return_index=True)[1])])
-    chosen = [members[: min(amount(len(members)), len(members) - 1)] for members in _by_label(firsts, labels)]
+    """About that many images of each class, and never its last group. A group counts for its first row's class."""
+    firsts, sizes = (
+        rng.permutation(rows[np.sort(np.unique(groups[rows], return_index=True)[1])]),
+        np.bincount(groups[rows]),
+    )
+    chosen = []
+    for members in _by_label(firsts, labels):
+        counts = sizes[groups[members]]
+        wanted = amount(int(counts.sum()))
+        fitting = members[counts <= max(2 * wanted, counts.min())]
+        needed = np.searchsorted(sizes[groups[fitting]].cumsum(), wanted) + 1
+        chosen.append(fitting[: min(needed, len(members) - 1)])
     taken = np.isin(groups[rows], groups[np.concatenate(chosen)])
     # A group of mixed labels may have carried off all of a small class.
     for label in np.setdiff1d(labels[rows], labels[rows[~taken]]):

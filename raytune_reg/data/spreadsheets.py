@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raytune_reg.data.folders import IMAGE_SUFFIXES
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.text import read_text
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 30
+_IMAGE_NAME = re.compile("|".join(map(re.escape, IMAGE_SUFFIXES)), re.IGNORECASE)
 
 Row = tuple[int, dict[str, str]]
 """Its number as a spreadsheet shows it, and its cells by role."""
@@ -37,7 +39,9 @@ def find_columns(header: Sequence[str], wanted: Mapping[str, Column], source: ob
         if matches:
             found[role] = matches[0]
         elif column.required:
-            raise UserError(f"{source}: no header names the {role} column; found {some_of(header, 12)}.{column.hint}")
+            raise UserError(
+                f"{source}: no header names the {role} column; found {some_of(header, 12) or 'none'}.{column.hint}"
+            )
     return found
 
 
@@ -55,7 +59,8 @@ def read_rows(path: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
                     f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
                 )
             row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-            if any("\n" in cell for cell in row.values()):
+            swallowed = (_IMAGE_NAME.search(cell.partition("\n")[2]) for cell in cells if "\n" in cell)
+            if any("\n" in cell for cell in row.values()) or any(swallowed):
                 raise UserError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
             if any(row.values()) and cells != header:  # tables that were joined repeat it
                 yield number, row

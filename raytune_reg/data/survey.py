@@ -10,23 +10,26 @@ from PIL import Image
 from pyarrow import feather
 
 from raytune_reg.data import cache, duplicates
-from raytune_reg.data.image_files import FORMATS, cause_of, open_image
+from raytune_reg.data.image_files import cause_of, open_image
 from raytune_reg.data.parallel import map_chunks
 
 _SCHEMA = pa.schema({"digest": pa.string(), "width": pa.int32(), "height": pa.int32(), "error": pa.string()})
 
 
-def survey(files: Sequence[str]) -> pa.Table:
+def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
     """digest, width, height, error, and `twins`: a number that a file shares with its exact and near duplicates."""
 
     def build(folder: Path) -> None:
         tables, signatures = zip(*map_chunks(_look_at, files, "Reading"), strict=True)
         table = pa.concat_tables(tables)
-        twins = duplicates.find_twins(np.concatenate(signatures), table["digest"].to_pylist())
+        twins = duplicates.find_twins(np.concatenate(signatures) * near, table["digest"].to_pylist())
         feather.write_feather(table.append_column("twins", pa.array(twins)), folder / "survey.arrow")
 
-    folder = cache.entry("survey", (FORMATS, [(path, cache.stamp(path)) for path in files]), build)
-    return feather.read_table(folder / "survey.arrow")
+    folder = cache.entry("survey", (near, [(path, cache.stamp(path)) for path in files]), build)
+    table = feather.read_table(folder / "survey.arrow", memory_map=False)
+    if table["error"].null_count < len(table):
+        cache.discard(folder)  # the cause may pass, or an extra be installed
+    return table
 
 
 def _look_at(files: Sequence[str]) -> tuple[pa.Table, duplicates.Signatures]:

@@ -20,7 +20,7 @@ from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import tables
 from raytune_reg.results.run_folder import SAMPLES
 from raytune_reg.results.store import Store
-from raytune_reg.settings import DataSettings
+from raytune_reg.settings import DataSettings, local_path
 from raytune_reg.training.inference import compute_outputs
 
 COLUMNS = ("path", "label", "confidence", "error")
@@ -55,7 +55,7 @@ def collect_files(inputs: Sequence[str | Path], settings: DataSettings) -> tuple
     for given in map(str, inputs):
         source = validate(DataSettings, {**settings.model_dump(), "path": given}, "data.")
         listing = sources.list_source(source, labelled=False)
-        paths, place = [file.path for file in listing.files], Path(given).expanduser()
+        paths, place = [file.path for file in listing.files], local_path(given)
         files += samples.full_paths(listing.root, paths)
         if listing.root == Path(source.path or ""):
             paths = samples.full_paths(place, paths)
@@ -80,7 +80,7 @@ def check_csv_target(out: str | Path) -> None:
     """Earlier predictions may be replaced. Any other file may be the user's own labels."""
     if "://" in str(out):
         raise UserError(f"{out}: --out of predict takes a local file.")
-    path = Path(out).expanduser()
+    path = local_path(out)
     if path.is_dir():
         raise UserError(f"{out}: is a folder; --out takes a file name, such as labels.csv.")
     header = ",".join(COLUMNS).encode()
@@ -91,7 +91,7 @@ def check_csv_target(out: str | Path) -> None:
 
 
 def write_csv(out: str | Path, table: pd.DataFrame) -> None:
-    path = Path(out).expanduser()
+    path = local_path(out)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(tables.to_csv(table))
 
@@ -100,12 +100,15 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
     listing = sources.list_source(settings)
     known = tables.from_parquet(run.read(SAMPLES)).to_pydict() if run.exists(SAMPLES) else {"digest": [], "split": []}
+    summary = json.loads(run.read("summary.json")) if run.exists("summary.json") else {}
     split_of = dict(zip(known["digest"], known["split"], strict=True))
     files: list[LabelledFile] = listing.files
     digests = survey(samples.full_paths(listing.root, [file.path for file in files]))["digest"].to_pylist()
     in_run = {file.path: split_of.get(digest) for file, digest in zip(files, digests, strict=True)}
-    if all(in_run.values()) and "train" in in_run.values():  # the run's own data has the splits that it cut
+    if all(in_run.values()) and "train" in in_run.values():  # the run's own data has its splits and corrections
         files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
+        if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
+            files = list(map(LabelledFile, known["path"], known["label"], known["split"]))
     present = {file.split for file in files}
     if split and split not in present:
         raise UserError(f"{settings.path}: has no '{split}' split.")
@@ -117,7 +120,6 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     decoding.refuse_unreadable(paths, errors)
     right = pd.Series(guesses[:, 0] == labels)
     by_class = {model.classes[label]: float(share) for label, share in right.groupby(labels).mean().items()}
-    summary = json.loads(run.read("summary.json")) if run.exists("summary.json") else {}
     seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
     trained_on = sum(in_run[file.path] in seen for file in files)
     return Evaluation(

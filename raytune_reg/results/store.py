@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raytune_reg.errors import UserError, first_line
+from raytune_reg.settings import local_path
 
 
 class Store:
@@ -18,7 +19,7 @@ class Store:
         self.address = address.rstrip("/") or "/"
         """As the user gave it, for messages."""
         if self.is_local:
-            self.filesystem, self.root = fs.LocalFileSystem(), Path(address).expanduser().resolve().as_posix()
+            self.filesystem, self.root = fs.LocalFileSystem(), local_path(address).resolve().as_posix()
             return
         try:
             self.filesystem, self.root = fs.FileSystem.from_uri(self.address)

@@ -56,8 +56,10 @@ def from_parquet(data: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(data)).read()
 
 
-def to_csv(table: pd.DataFrame) -> bytes:
+def to_csv(table: pd.DataFrame, *, for_editing: bool = False) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
     inert = inert.apply(lambda column: column.map({True: "true", False: "false"}) if column.dtype == bool else column)
-    return inert.to_csv(index=False, lineterminator="\n").encode()
+    text = inert.to_csv(index=False, lineterminator="\n")
+    # Without a byte order mark, Excel garbles accents, and saves them so.
+    return text.encode("utf-8-sig" if for_editing and not text.isascii() else "utf-8")

@@ -18,16 +18,17 @@ from raytune_reg.training import inference, scores
 _FEWEST_TRIALS_TO_RANK_SETTINGS = 4
 
 
-def conclude(search: Coordinator, execute: finishing.Runner, *, review: bool, deadline: float | None = None) -> Result:
+def conclude(search: Coordinator, address: str | None, *, review: bool, deadline: float | None = None) -> Result:
     """With `review` it also probes the labels. `deadline` is for a refit."""
     run, inputs, samples = search.run, search.inputs, search.inputs.samples
     _check_there_is_a_model(search)
     winner = finishing.pick_winner(search)
     config, val_labels = winner.config, inputs.labels(("val",))
-    beliefs = inputs.beliefs(config, TRAIN_AND_VAL) if review or config.needs_probe else None
+    hurried = search.history.halted == INTERRUPTED  # a machine that is shutting down will not wait for a probe
+    beliefs = inputs.beliefs(config, TRAIN_AND_VAL) if (review or config.needs_probe) and not hurried else None
     finish = search.settings.finish
-    if finish and finish.use_val and len(val_labels) and search.history.halted != INTERRUPTED:
-        finishing.refit_with_val(search, winner, deadline, execute)
+    if finish and finish.use_val and len(val_labels) and not hurried:
+        finishing.refit_with_val(search, winner, deadline, address)
     model = finishing.whole_model(search, winner)
     if len(val_labels):
         calibration.sharpen(
@@ -45,13 +46,14 @@ def conclude(search: Coordinator, execute: finishing.Runner, *, review: bool, de
     if beliefs:
         margins = [winner.train_margins, scores.margins(winner.val_logits, val_labels)]
         issues = label_issues.find_label_issues(samples, beliefs, margins)
-        run.store.write(label_issues.FILE, tables.to_csv(issues))
+        run.store.write(label_issues.FILE, tables.to_csv(issues, for_editing=True))
         shares = zip(
             TRAIN_AND_VAL, beliefs.suspects.double().split(list(map(samples.count, TRAIN_AND_VAL))), strict=True
         )
         findings["label_noise"] = {split: round(part.mean().item(), 4) for split, part in shares if len(part)}
         findings["labels_flagged"] = int(issues["flagged"].sum())
     summary = export.summarize(run, winner.trial, _best_config(search, winner), findings, winner.refit_epochs)
+    export.write_summary(run, summary)  # before the report, and again for the time that that took
     from raytune_reg.results.report import write_report  # loads matplotlib
 
     write_report(run, summary, samples, issues, (shown, logits.argmax(1).cpu().numpy()), _importances(search))
@@ -92,7 +94,13 @@ def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, An
         default = search.history.trials[0]
         if len(search.history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
             reference = np.frombuffer(default.peak.val_scores, np.uint8)
-            found["gain"], *found["gain_interval"] = selection.paired_gain(winner.val_scores, reference)
+            own = [np.frombuffer(epoch.val_scores, np.uint8) for epoch in default.contenders if epoch.val_scores]
+            # The winner was picked from more candidates than trial 0's best epoch was.
+            luck = (reference >= 128).mean() - selection.corrected_accuracy(reference, own)[0]
+            luck = max(0.0, found["val_accuracy"] - found["val_estimate"] - luck) * any(winner.val_scores != reference)
+            found["gain"], *found["gain_interval"] = (
+                float(x - luck) for x in selection.paired_gain(winner.val_scores, reference)
+            )
     return found | {"soup": winner.soup, "trained_on_val": winner.saw_val}
 
 

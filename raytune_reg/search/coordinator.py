@@ -123,13 +123,13 @@ class Coordinator:
     def inputs_for(self, config: Config) -> tuple[Classifier, TrialData]:
         return self._fixed or self.inputs.for_trial(config)
 
-    def seconds_per_epoch(self) -> float:
-        """Of all workers together."""
+    def trials_at_a_time(self) -> float:
+        """On average, while any was training."""
         spans = [(e.time - e.seconds, e.time) for trial in self.history.trials for e in trial.epochs if not e.shared]
         busy, covered = 0.0, 0.0
         for start, end in sorted(spans):
             busy, covered = busy + max(0.0, end - max(start, covered)), max(covered, end)
-        return busy / len(spans)
+        return sum(end - start for start, end in spans) / busy
 
     def halt(self, reason: str) -> None:
         if not self.history.halted:

@@ -2,9 +2,9 @@
 
 import copy
 import math
+import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,8 +19,10 @@ from raytune_reg.results.history import Trial
 from raytune_reg.results.selection import Scores
 from raytune_reg.results.store import Store
 from raytune_reg.search.coordinator import Coordinator
+from raytune_reg.search.homes import run_trials
 from raytune_reg.search.inputs import TRAIN_AND_VAL
 from raytune_reg.search.job import INTERRUPTED
+from raytune_reg.search.timing import RAY_SECONDS
 from raytune_reg.training import inference, scores
 from raytune_reg.training.trainer import MARGINS
 
@@ -31,7 +33,6 @@ _MOST_LAG = 0.5
 """How far a soup may trail, in standard errors. An average is the safer bet, so it need not lead."""
 
 Weights = dict[str, Tensor]
-Runner = Callable[[Coordinator], None]
 
 
 @dataclass
@@ -85,33 +86,44 @@ def pick_winner(search: Coordinator) -> Winner:
     return winner
 
 
-def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, run: Runner) -> None:
+def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, address: str | None) -> None:
     """Trains the winner on, with the val images too, for as many epochs as there is time for."""
-    inputs, config, done = search.inputs, winner.config, winner.trial.epochs
-    start, data = inputs.for_trial(config, TRAIN_AND_VAL)
+    inputs, config, usual = search.inputs, winner.config, search.space.default
     if not winner.soup:
-        winner.weights, winner.saw_val = start.net.state_dict(), True
-    if not (done and winner.soup):
+        winner.weights, winner.saw_val = inputs.for_trial(config, TRAIN_AND_VAL)[0].net.state_dict(), True
+    if (
+        not winner.soup
+        or not winner.trial.best
+        or winner.trial.best.partial
+        or _epochs_that_fit(search, winner, deadline, address) < 1
+    ):
         return
-    epochs = math.ceil(REFIT_SHARE * config.train.epochs)
-    if deadline:
-        pace = search.seconds_per_epoch() * len(data.train_labels) / inputs.samples.count("train")
-        epochs = min(epochs, int((deadline - time.time()) / pace))
-    if epochs < 1:
-        return
-    start = copy.deepcopy(start)
+    start, data = inputs.for_trial(config, TRAIN_AND_VAL)
+    start, epochs = copy.deepcopy(start), max(1, _epochs_that_fit(search, winner, deadline, address))
     start.net.load_state_dict(winner.weights, strict=False)
-    tree = config.model_dump(mode="json")
-    tree["train"] |= {"epochs": epochs, "lr": _REFIT_LR * config.train.lr, "schedule": "one_cycle", "patience": None}
-    tree["search"] |= {"stages": [], "starts": []}
+    tree = config.training_tree() | {"search": usual.search.model_dump(mode="json", exclude={"stages", "starts"})}
+    tree["train"] |= {"epochs": epochs, "lr": _REFIT_LR * config.train.lr, "schedule": "one_cycle"}
+    tree["train"] |= {"patience": None, "device": usual.train.device}
     with tempfile.TemporaryDirectory() as scratch:
         folder = run_folder.open_run(Store(scratch), space := Space(tree), inputs.samples, time.time())
-        run(refit := Coordinator(space, inputs, folder, deadline, fixed=(start, data)))
+        run_trials(refit := Coordinator(space, inputs, folder, deadline, fixed=(start, data)), address)
         # Cut short at a high learning rate, it could be worse than where it began.
         if (trials := refit.history.ranking()) and len(trials[0].epochs) == epochs:
             winner.weights, winner.refit_epochs, winner.saw_val = _load(refit, trials[0])[0], epochs, True
         if refit.history.halted == INTERRUPTED:
             search.halt(INTERRUPTED)
+
+
+def _epochs_that_fit(search: Coordinator, winner: Winner, deadline: float | None, address: str | None) -> int:
+    wanted, samples = math.ceil(REFIT_SHARE * winner.config.train.epochs), search.inputs.samples
+    if not deadline:
+        return wanted
+    on_ray = bool(address) or search.settings.workers_per_trial > 1
+    pace = statistics.mean(epoch.seconds for epoch in winner.trial.epochs if not epoch.shared)
+    if not on_ray and search.inputs.device == "cpu":  # here it gets the cores that the trials shared
+        pace *= min(1.0, 1.15 / search.trials_at_a_time())
+    pace *= 1 + samples.count("val") / samples.count("train")
+    return min(wanted, int((deadline - time.time() - RAY_SECONDS * on_ray) / pace))
 
 
 def whole_model(search: Coordinator, winner: Winner) -> Classifier:

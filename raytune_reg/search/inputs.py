@@ -1,5 +1,6 @@
 """The models, pixels, features and probes of a run, each made once and shared by the trials that need it."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -48,6 +49,7 @@ class Inputs:
         clean.refuse_unreadable()
         self.samples = inject_noise(clean, config.data.noise, self.seed)
         self._kept: LRUCache[Any, Any] = LRUCache(_MOST_KEPT)
+        self._lock = threading.RLock()
 
     def prepare(self, space: Space) -> None:
         """Loads what the space can ask for, so that a bad model or image shows before any trial."""
@@ -107,9 +109,10 @@ class Inputs:
         return self._once(config, "embedder", lambda: Embedder(self.model(config), self.device))
 
     def _once(self, config: Config, what: object, make: Callable[[], _Made]) -> _Made:
-        if (key := (config.model.model_dump_json(), what)) not in self._kept:
-            self._kept[key] = make()
-        return self._kept[key]
+        with self._lock:  # a comparison concludes its runs on another thread
+            if (key := (config.model.model_dump_json(), what)) not in self._kept:
+                self._kept[key] = make()
+            return self._kept[key]
 
     def _embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
         def embed(split: str) -> Embedding:

@@ -1,9 +1,8 @@
 """A whole run: check the inputs, plan, run the trials, conclude."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -14,11 +13,11 @@ from raytune_reg.results.export import Result
 from raytune_reg.search import planning, timing
 from raytune_reg.search.concluding import conclude
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.in_process import run_in_process
+from raytune_reg.search.homes import run_trials
 from raytune_reg.search.inputs import TRAIN, Inputs
 from raytune_reg.training.hardware import pick_device
 
-# Shares of a time budget.
+# Shares of the time that is left.
 _MOST_FOR_LABELS = 0.3
 _LEAST_FOR_FINISH = 0.1
 
@@ -38,6 +37,10 @@ def run_space(
         pick_device(space.default.train.device)
     inputs = Inputs(space.default, earlier.samples)
     display.describe(space, inputs.samples)
+    if address and space.default.search.plan and not earlier.space:
+        display.note(
+            "The plan knows only this machine's speed. Pin --model, --image-size and --trials for the cluster."
+        )
     space = planning.plan_space(space, earlier.space, inputs, started, display.note)
     inputs.prepare(space)
     if space.default.needs_probe:
@@ -52,19 +55,8 @@ def run_space(
         if search.settings.finish and search.finished and (stored := export.current_result(run)):
             return stored
         with display.watch(search):
-            execute(search, address, display.note)
-        return conclude(search, partial(execute, address=address), review=review, deadline=refit_deadline)
-
-
-def execute(search: Coordinator, address: str | None = None, note: Callable[[str], None] = lambda _: None) -> None:
-    # A head on cached features trains in less time than Ray takes to start.
-    side_by_side = search.jobs_left > 1 and not all(config.trains_head_only for config in search.space.corners())
-    if not search.finished and (side_by_side or search.settings.workers_per_trial > 1 or address):
-        from raytune_reg.search.on_ray import run_on_ray
-
-        run_on_ray([search], address, note)
-    else:
-        run_in_process(search)
+            run_trials(search, address, display.note)
+        return conclude(search, address, review=review, deadline=refit_deadline)
 
 
 def deadlines(space: Space, inputs: Inputs, started: float) -> tuple[bool, float | None, float | None]:
@@ -78,5 +70,6 @@ def deadlines(space: Space, inputs: Inputs, started: float) -> tuple[bool, float
     probed = space.default.needs_probe or space.default.trains_head_only
     probing = 0.0 if probed else 1.2 * per_image * (inputs.samples.count("train") + inputs.samples.count("val"))
     review = probed or probing < _MOST_FOR_LABELS * (end - time.time())
-    end -= probing * review
-    return review, end - _LEAST_FOR_FINISH * settings.time_budget * bool(settings.finish), end
+    # The labels are probed after the search, and before a refit.
+    kept_back = (probing + timing.seconds_to_fit_probe(inputs)) * review
+    return review, end - kept_back - _LEAST_FOR_FINISH * (end - time.time()) * bool(settings.finish), end

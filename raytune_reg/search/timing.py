@@ -13,7 +13,9 @@ from raytune_reg.training import inference
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
-_CLOSING_SECONDS = 6.0
+RAY_SECONDS = 20.0
+"""To start it and its workers."""
+_CLOSING_SECONDS = 5.0
 """For stopping Ray, writing the model and the report, and leaving Python."""
 
 
@@ -38,6 +40,12 @@ def seconds_to_train(inputs: Inputs, config: Config) -> float:
             trainer.model.head[0].weight.sum().item()  # waits for a GPU
             ends.append(time.monotonic())
     return float(np.diff(ends).min()) / trainer.batch_size
+
+
+def seconds_to_fit_probe(inputs: Inputs) -> float:
+    """Once the features are there. Not measured, but a rule of thumb for two cores."""
+    count = inputs.samples.count("train") + inputs.samples.count("val")
+    return 4 * min(count / 3000, 1) ** 2 + count * (3e-4 + 2e-6 * len(inputs.samples.classes))
 
 
 def seconds_to_close(inputs: Inputs, config: Config, per_image: float) -> float:

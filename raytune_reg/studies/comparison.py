@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from raytune_reg.config.loading import load_space
 from raytune_reg.errors import SearchFailed
 from raytune_reg.results import export, run_folder, tables
 from raytune_reg.search import concluding, planning, running
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.in_process import run_in_process
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import INTERRUPTED
 from raytune_reg.search.on_ray import run_on_ray
@@ -46,21 +46,11 @@ def run_comparison(
     note: Callable[[str], None],
 ) -> Comparison:
     run_folder.check_out(out, resume, _CELLS)
-    cells, budget = list(cells), cells[0].space.default.search.time_budget
-    inputs: dict[tuple[str, int], Inputs] = {}
-    for index, cell in enumerate(
-        cells
-    ):  # the spaces of one noise setting and seed share their splits, labels and pixels
-        folder = f"{out}/{_CELLS}/{cell.folder}" if out else None
-        earlier = run_folder.check_out(folder, resume and bool(folder))
-        if (key := (cell.noise, cell.seed)) not in inputs:
-            inputs[key] = Inputs(cell.space.default, earlier.samples)
-        cells[index] = replace(
-            cell, space=planning.plan_space(cell.space, earlier.space, inputs[key], time.time(), note)
-        )
-        inputs[key].prepare(cells[index].space)
-
-    deadline = budget and running.deadlines(cells[0].space, inputs[cells[0].noise, cells[0].seed], started)[1]
+    budget = cells[0].space.default.search.time_budget
+    cells, inputs = _prepare(cells, out if resume else None, note)
+    _, deadline, refit_deadline = running.deadlines(
+        load_space(cells[0].space.tree, {"search.time_budget": budget}), inputs[cells[0].noise, cells[0].seed], started
+    )
 
     # Exports run beside the search, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, resume, _CELLS) as store, ThreadPoolExecutor(1) as exporter:
@@ -75,7 +65,7 @@ def run_comparison(
         def conclude(search: Coordinator) -> None:
             if not search.history.halted:  # a search that was cut short would not be a fair entry
                 progress = f"{len(rows) + 1}/{len(cells)}"
-                rows[search] = exporter.submit(_score, search, searches[search], progress, note)
+                rows[search] = exporter.submit(_score, search, searches[search], refit_deadline, progress, note)
 
         for search in (search for search in searches if search.finished):
             conclude(search)
@@ -94,12 +84,34 @@ def run_comparison(
         return Comparison(store.address, scores, table, halted)
 
 
-def _score(search: Coordinator, cell: Cell, progress: str, note: Callable[[str], None]) -> dict[str, object]:
+def _prepare(
+    cells: list[Cell], resumed: str | Path | None, note: Callable[[str], None]
+) -> tuple[list[Cell], dict[tuple[str, int], Inputs]]:
+    """The spaces of one noise setting and seed share their data. A plan gets its cell's share of the time."""
+    folders = (resumed and f"{resumed}/{_CELLS}/{cell.folder}" for cell in cells)
+    earlier = [run_folder.check_out(folder, bool(folder)) for folder in folders]
+    stored = {(cell.noise, cell.seed): run.samples for cell, run in zip(cells, earlier, strict=True) if run.samples}
+    inputs, planned = {}, []
+    for cell, run in zip(cells, earlier, strict=True):
+        if (key := (cell.noise, cell.seed)) not in inputs:
+            inputs[key] = Inputs(cell.space.default, stored.get(key))
+        space, budget = cell.space, cell.space.default.search.time_budget
+        if space.default.search.plan:
+            space = load_space(space.tree, {"search.time_budget": budget and budget / len(cells)})
+            space = planning.plan_space(space, run.space, inputs[key], time.time(), note)
+        inputs[key].prepare(space)
+        planned.append(replace(cell, space=space))
+    return planned, inputs
+
+
+def _score(
+    search: Coordinator, cell: Cell, deadline: float | None, progress: str, note: Callable[[str], None]
+) -> dict[str, object]:
     row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
     label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
     try:
         summary = (
-            export.current_result(search.run) or concluding.conclude(search, run_in_process, review=False)
+            export.current_result(search.run) or concluding.conclude(search, None, review=False, deadline=deadline)
         ).summary
     except SearchFailed as error:
         note(f"{label}: {error}")

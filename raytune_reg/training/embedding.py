@@ -38,8 +38,10 @@ class Embedder:
         self.model, self.device = for_inference(model, device), torch.device(device)
         self.batch_size = inference.batch_size(self.device, 3 * model.image_size**2)
         self.maps = None
-        with suppress(AttributeError):  # a few families list stages that are not modules
-            self.maps = FeatureMaps(self.model)
+        with suppress(AttributeError, KeyError, IndexError), torch.no_grad():  # some families' stages give no maps
+            maps = FeatureMaps(self.model)
+            self.model(self.model.mean.new_zeros(1, 3, model.image_size, model.image_size))
+            self.maps = maps if maps.maps() else None
 
     def of_training_images(
         self, decoded: Decoded, augment: AugmentSettings = NO_AUGMENTATION, view: int = 0, *, mirrored: bool = False
