@@ -82,9 +82,11 @@ def test_with_injected_noise_a_run_reports_how_well_it_relabels(data, tmp_path):
 
 
 def test_auto_is_compared_with_its_probe_and_finish(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        comparison, "run_on_ray", lambda searches, _, __, done: [run_in_process(s) or done(s) for s in searches]
-    )
+    def here(searches, address, note, conclude):
+        run_in_process(*searches)
+        conclude(*searches)
+
+    monkeypatch.setattr(comparison, "run_on_ray", here)
     model = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}}
     raytune_reg.compare(["auto"], data=data, seeds=1, trials=1, epochs=2, out=tmp_path, quiet=True, **model)
     summary = json.loads(next(tmp_path.rglob("summary.json")).read_text())

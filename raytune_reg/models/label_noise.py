@@ -14,7 +14,9 @@ from torch import Tensor
 SUSPECT_ABOVE = 0.25
 """Below one half, because plausible mistakes are underrated, and a look costs less than a missed error."""
 
-_ROUNDS = 40
+_ROUNDS, _ROUNDS_FOR_SLOPES = 80, 15
+_CONFUSION = 0.04
+"""About this much noise is also found in clean labels, where classes are hard to tell apart."""
 _PRIOR_IMAGES = 3
 """For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
 _CELLS_PER_BLOCK = 4_000_000
@@ -53,6 +55,12 @@ def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = No
     return Beliefs(from_image, _keep_every_class(posterior, labels), transition, labels)
 
 
+def discounted(transition: Tensor) -> Tensor:
+    """Shrinks a low rate of noise towards none. A label that is plainly wrong stands out even so."""
+    rate = 1 - transition.diag().mean()
+    return torch.eye(len(transition)).lerp(transition, (rate**2 / (rate**2 + _CONFUSION**2)).clamp(min=0.1))
+
+
 def _fit(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     classes = scores.shape[1]
     centred = scores - scores.mean(1, keepdim=True)
@@ -61,7 +69,7 @@ def _fit(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, 
     inputs = torch.stack([centred / centred.std().clamp(min=1e-12), -ranks.float().log()], 2)
     slopes, transition = torch.tensor([1.0, 0.0]), 0.7 * torch.eye(classes) + 0.3 / classes if known is None else known
     likelihoods = transition[:, labels].T
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if known is None else _ROUNDS_FOR_SLOPES):
         from_image = (inputs @ slopes).softmax(1)
         posterior = F.normalize(from_image * likelihoods + 1e-30, p=1, eps=1e-30)
         slopes += _newton_step(inputs, from_image, posterior)
