@@ -1,5 +1,6 @@
-# The default, for when you do not know which method you need: probe, search, finish. docs/auto.md explains it.
+# The default, for when you do not know which method you need.
 #
+# It probes, searches and finishes: see docs/auto.md.
 # What this file leaves out is planned for your data, machine and time budget: model.name, model.image_size,
 # train.epochs, train.augment.flip, train.augment.rotate and search.trials. Set any of them to pin it.
 

@@ -1,6 +1,7 @@
 """Copies of what lies under s3:// or gs://, in the cache. A change in the bucket makes a new one."""
 
 import posixpath
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ from raytune_reg.data.folders import IMAGE_SUFFIXES
 from raytune_reg.errors import UserError, first_line
 
 _DOWNLOADS_AT_ONCE = 16
+_BYTES_AT_ONCE = 2**24
 _WANTED_SUFFIXES = (*IMAGE_SUFFIXES, ".parquet")
 
 
@@ -43,8 +45,8 @@ def mirror(address: str, names: Sequence[str] | None = None) -> Path:
 def _download(filesystem: fs.FileSystem, files: list[fs.FileInfo], folder: Path) -> None:
     def copy(info: fs.FileInfo) -> None:
         (folder / info.path).parent.mkdir(parents=True, exist_ok=True)
-        with filesystem.open_input_stream(info.path, compression=None) as stream:
-            stream.download(str(folder / info.path))
+        with filesystem.open_input_file(info.path) as source, (folder / info.path).open("wb") as target:
+            shutil.copyfileobj(source, target, _BYTES_AT_ONCE)
 
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
         list(tqdm(threads.map(copy, files), "Downloading", len(files), leave=False, disable=None, delay=2))

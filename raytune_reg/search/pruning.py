@@ -56,7 +56,7 @@ def out_of_patience(trial: Trial) -> bool:
 def has_flattened(trial: Trial, settings: SearchSettings) -> bool:
     """Judged on the soft accuracy, which keeps moving while a small val split's accuracy stands still."""
     patience, epoch = settings.flat_epochs or max(4, round(trial.planned_epochs / 6)), len(trial.epochs)
-    if not settings.prune or epoch <= patience:
+    if not settings.prune or epoch <= max(patience, settings.grace_epochs or 0):
         return False
     return _score(trial, epoch) < _score(trial, epoch - patience) + _LEAST_SOFT_GAIN
 
