@@ -5,20 +5,21 @@ a transition matrix, so mistakes may favour some classes. Both are fitted to the
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 SUSPECT_ABOVE = 0.25
-"""Below one half, because plausible mistakes are underrated, and a look costs less than a missed error."""
+"""Below one half, because a look costs less than a missed error."""
 
 _ROUNDS, _ROUNDS_FOR_SLOPES = 80, 15
 _CONFUSION = 0.04
 """About this much noise is also found in clean labels, where classes are hard to tell apart."""
 _PRIOR_IMAGES = 3
 """For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
+_WARINESS = 1.7
 _CELLS_PER_BLOCK = 4_000_000
 _SHARE_ALWAYS_KEPT = 0.1
 
@@ -53,6 +54,12 @@ def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = No
         from_image[rows], posterior[rows], fitted = _fit(scores[rows], labels[rows], known)
         transition += fitted / len(blocks)
     return Beliefs(from_image, _keep_every_class(posterior, labels), transition, labels)
+
+
+def more_wary(beliefs: Beliefs) -> Beliefs:
+    """People's mistakes look plausible, so EM finds too few. Raising the odds costs little where flips are random."""
+    odds = torch.full_like(beliefs.posterior, _WARINESS).scatter_(1, beliefs.labels[:, None], 1.0)
+    return replace(beliefs, posterior=F.normalize(beliefs.posterior * odds, p=1))
 
 
 def discounted(transition: Tensor) -> Tensor:

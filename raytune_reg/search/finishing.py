@@ -31,6 +31,7 @@ REFIT_SHARE = 0.5
 _REFIT_LR = 0.5
 _MOST_LAG = 0.5
 """How far a soup may trail, in standard errors. An average is the safer bet, so it need not lead."""
+_HARMLESS_LAG = 0.003
 
 Weights = dict[str, Tensor]
 
@@ -144,7 +145,8 @@ def _try_in_soup(winner: Winner, trial: int, weights: Weights, judge: _Judge) ->
     mixed = {k: w.lerp(weights[k].to(w), share) if w.is_floating_point() else w for k, w in winner.weights.items()}
     logits, mixed_scores = judge(mixed)
     winner.rivals.append(mixed_scores)
-    if selection.lead(mixed_scores, winner.val_scores) > -_MOST_LAG:
+    lag = (winner.val_scores.mean() - mixed_scores.mean()) / 255
+    if lag < _HARMLESS_LAG or selection.lead(mixed_scores, winner.val_scores) > -_MOST_LAG:
         winner.weights, winner.val_logits, winner.val_scores = mixed, logits, mixed_scores
         winner.soup.append(trial)
 

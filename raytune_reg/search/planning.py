@@ -90,6 +90,7 @@ class _Planner:
         option = self._choose_model()
         model = self.inputs.model(option.config)
         self._fill({"model.name": option.config.model.name, "model.image_size": model.image_size})
+        self.note(f"Backbone: {option.config.model.name} at {model.image_size} px")
         if self._cost(option, 0) > self._seconds_left():
             self.note("The time budget is too short to probe every image, so this run has no probe and no finish.")
             self.space = load_space(self.space.tree, _without_probe(self.space))
@@ -105,7 +106,7 @@ class _Planner:
         trials = f"{self.space.trials} trial{'s' * (self.space.trials > 1)} of {config.train.epochs} epochs"
         trials += " of the head alone" * config.trains_head_only
         within = f", within {budget / 60:.3g} minutes" if (budget := config.search.time_budget) else ""
-        self.note(f"Plan: {config.model.name} at {model.image_size} px; {trials}{within}")
+        self.note(f"Plan: {trials}{within}")
         return load_space(self.space.tree, {"search.plan": None})
 
     def _fill(self, values: dict[str, Any]) -> None:

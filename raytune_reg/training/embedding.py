@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from raytune_reg import randomness
 from raytune_reg.data.decoding import Decoded, Pixels
@@ -47,15 +48,16 @@ class Embedder:
         self, decoded: Decoded, augment: AugmentSettings = NO_AUGMENTATION, view: int = 0, *, mirrored: bool = False
     ) -> Embedding:
         images = TrainingImages(decoded, self.model.image_size, self.device)
-        return self._embed(images.in_order(augment, randomness.epoch_key(0, "view", view), self.batch_size), mirrored)
+        key = randomness.epoch_key(0, "view", view)
+        return self._embed(images.in_order(augment, key, self.batch_size), len(decoded.pixels), mirrored)
 
     def of_pixels(self, pixels: Pixels, *, mirrored: bool = False) -> Embedding:
-        return self._embed(inference.batches_of(pixels, self.model), mirrored)
+        return self._embed(inference.batches_of(pixels, self.model), len(pixels), mirrored)
 
     @torch.no_grad()
-    def _embed(self, batches: Iterator[Tensor], mirrored: bool) -> Embedding:
+    def _embed(self, batches: Iterator[Tensor], count: int, mirrored: bool) -> Embedding:
         parts = []
-        for images in batches:
+        for images in tqdm(batches, "Embedding", -(-count // self.batch_size), leave=False, disable=None, delay=2):
             features = self.model(images.flip(3) if mirrored else images).features.cpu()
             parts.append(
                 Embedding(features, [maps.mean(2).cpu() for maps in self.maps.maps()[1:-1]] if self.maps else [])

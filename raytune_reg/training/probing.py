@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.models.label_noise import Beliefs, discounted, infer_true_classes
+from raytune_reg.models.label_noise import Beliefs, discounted, infer_true_classes, more_wary
 from raytune_reg.models.probe import KernelRidge, fit_head
 from raytune_reg.models.stages import HEAD, anchored_weights
 from raytune_reg.training.embedding import Embedding
@@ -36,9 +36,8 @@ def probe_labels(embedding: Embedding, labels: Tensor, classes: int) -> Beliefs:
     first = infer_true_classes(scores, labels)
     again = ridge.leave_one_out(first.posterior, penalty / _CLEANER_TARGETS)
     # A label reaches its own second score through its neighbours' posteriors, so that fit would miss noise.
-    return infer_true_classes(
-        scores / (scores.std() + 1e-12) + again / (again.std() + 1e-12), labels, discounted(first.transition)
-    )
+    both = scores / (scores.std() + 1e-12) + again / (again.std() + 1e-12)
+    return more_wary(infer_true_classes(both, labels, discounted(first.transition)))
 
 
 def with_fitted_head(model: Classifier, features: Tensor, posterior: Tensor) -> Classifier:
