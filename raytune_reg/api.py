@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
+from raytune_reg import imports
 from raytune_reg.config.files import shipped
 from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
@@ -116,8 +117,9 @@ def compare(
     """
     started = time.time()
     cells = plan_cells(spaces or (), experiment, noise or (), seeds, _overrides(settings))
-    from raytune_reg.studies.comparison import run_comparison
-    from raytune_reg.terminal import Terminal
+    with imports.quickly():
+        from raytune_reg.studies.comparison import run_comparison
+        from raytune_reg.terminal import Terminal
 
     terminal = Terminal(quiet)
     terminal.announce_demo(cells[0].space)
@@ -137,7 +139,8 @@ def predict(
     """Labels image files, and the images of folders and tables. An unreadable one gets a row with its error."""
     if top_k < 1:
         raise UserError(f"--top-k: should be 1 or more, not {top_k}.")
-    from raytune_reg.results import prediction
+    with imports.quickly():
+        from raytune_reg.results import prediction
 
     sources = images if isinstance(images, Sequence) and not isinstance(images, str) else [_as_path(images)]
     names, files = prediction.collect_files(sources, _load({}, {"data": ".", "overrides": overrides}).default.data)
@@ -154,7 +157,8 @@ def evaluate(
 ) -> "Evaluation":
     """Scores a run's model on labelled images. Of data with splits it takes test, unless `split` says otherwise."""
     settings = _load({}, {"data": data, "overrides": overrides}).default.data
-    from raytune_reg.results.prediction import evaluate_source
+    with imports.quickly():
+        from raytune_reg.results.prediction import evaluate_source
 
     return evaluate_source(_fast_model(run), _store(run), settings, split)
 
@@ -239,8 +243,9 @@ def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None
 def _run(
     space: Space, out: str | Path | None, address: str | None, resume: bool, quiet: bool, started: float
 ) -> "Result":
-    from raytune_reg.search.running import run_space
-    from raytune_reg.terminal import Terminal
+    with imports.quickly():
+        from raytune_reg.search.running import run_space
+        from raytune_reg.terminal import Terminal
 
     terminal = Terminal(quiet)
     result = run_space(space, out, address, resume, started, terminal)

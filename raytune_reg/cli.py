@@ -1,5 +1,7 @@
 """The command line: parse, call the verb of the same name, print."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -197,6 +199,7 @@ def download(context: typer.Context, space: Space = None, model: Model = None, a
 
 
 def _call(verb: Callable[..., Any], context: typer.Context) -> Any:
+    atexit.register(gc.freeze)  # or Python takes a second to collect all of torch on its way out
     arguments = dict(context.params)
     with _errors_as_messages():
         if assignments := arguments.pop("assignments", None):

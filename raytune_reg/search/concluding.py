@@ -96,11 +96,10 @@ def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, An
             reference = np.frombuffer(default.peak.val_scores, np.uint8)
             own = [np.frombuffer(epoch.val_scores, np.uint8) for epoch in default.contenders if epoch.val_scores]
             # The winner was picked from more candidates than trial 0's best epoch was.
-            luck = (reference >= 128).mean() - selection.corrected_accuracy(reference, own)[0]
-            luck = max(0.0, found["val_accuracy"] - found["val_estimate"] - luck) * any(winner.val_scores != reference)
-            found["gain"], *found["gain_interval"] = (
-                float(x - luck) for x in selection.paired_gain(winner.val_scores, reference)
-            )
+            own_luck = (reference >= 128).mean() - selection.corrected_accuracy(reference, own)[0]
+            gain = selection.paired_gain(winner.val_scores, reference)
+            luck = float(np.clip(found["val_accuracy"] - found["val_estimate"] - own_luck, 0, max(0.0, gain[0])))
+            found["gain"], *found["gain_interval"] = (figure - luck for figure in gain)
     return found | {"soup": winner.soup, "trained_on_val": winner.saw_val}
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from raytune_reg import imports
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.in_process import run_in_process
 from raytune_reg.search.timing import RAY_SECONDS
@@ -13,7 +14,8 @@ def run_trials(search: Coordinator, address: str | None, note: Callable[[str], N
     worth_ray = search.jobs_left > 1 and not all(config.trains_head_only for config in search.space.corners())
     worth_ray &= not search.deadline or search.deadline - time.time() > RAY_SECONDS
     if not search.finished and (worth_ray or search.settings.workers_per_trial > 1 or address):
-        from raytune_reg.search.on_ray import run_on_ray
+        with imports.quickly():
+            from raytune_reg.search.on_ray import run_on_ray
 
         run_on_ray([search], address, note)
     else:
