@@ -44,7 +44,7 @@ def would_be_private(address: str | None) -> bool:
 
 
 @contextmanager
-def ray_session(address: str | None, cpus: int, gpus: int, *, preload: bool) -> Iterator[Session]:
+def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[Session]:
     with mock.patch.dict(os.environ, _QUIET), _silenced_logs():
         if ray.is_initialized():
             yield Session(private=False, ours=False)
@@ -52,13 +52,12 @@ def ray_session(address: str | None, cpus: int, gpus: int, *, preload: bool) -> 
         # Under `uv run`, Ray would upload the working directory, data and all.
         with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
             private = would_be_private(address)
-            with _private_ray(cpus, gpus, preload) if private else _joined_ray(address or "auto"):
+            with _private_ray(cpus, gpus) if private else _joined_ray(address or "auto"):
                 yield Session(private, ours=True)
 
 
 @contextmanager
-def _private_ray(cpus: int, gpus: int, preload: bool) -> Iterator[None]:
-    config = {"preload_python_modules": ["raytune_reg.search.preload"] * preload}
+def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     loopback = socket.if_indextoname(1)
     environment = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
@@ -74,7 +73,7 @@ def _private_ray(cpus: int, gpus: int, preload: bool) -> Iterator[None]:
     ):
         try:
             with mock.patch.dict(os.environ, HOME=home, USERPROFILE=home):
-                _init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, _system_config=config)
+                _init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False)
             yield
         finally:
             ray.shutdown()

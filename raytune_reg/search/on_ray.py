@@ -48,12 +48,8 @@ def run_on_ray(
     machine = resources.local_machine(config.search)
     # Where Ray is ours to start, a request that the machine cannot meet is refused first.
     local_plan = resources.plan_locally(config, trials) if cluster.would_be_private(address) else None
-    # Ray starts a worker for each core, so that pays only if each will get a trial.
-    preload = bool(
-        local_plan and local_plan.workers == 1 and local_plan.concurrency >= machine["CPU"] > machine["GPU"] == 0
-    )
     with (
-        cluster.ray_session(address, int(machine["CPU"]), int(machine["GPU"]), preload=preload) as session,
+        cluster.ray_session(address, int(machine["CPU"]), int(machine["GPU"])) as session,
         stop_requests() as stop,
         ExitStack() as stack,
         tempfile.TemporaryDirectory() as scratch,

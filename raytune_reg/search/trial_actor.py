@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
-import torch
-from ray import tune
+from raytune_reg import imports
 
-from raytune_reg import methods
-from raytune_reg.methods.base import Method
-from raytune_reg.results.checkpoints import Files
-from raytune_reg.results.events import EpochDone
-from raytune_reg.search.job import Fault, Job, Reports, run_job
-from raytune_reg.search.resources import Plan
-from raytune_reg.training.ranks import Ranks
+with imports.quickly():  # each new worker starts by importing this file
+    import ray
+    import torch
+    from ray import tune
+
+    from raytune_reg import methods
+    from raytune_reg.methods.base import Method
+    from raytune_reg.results.checkpoints import Files
+    from raytune_reg.results.events import EpochDone
+    from raytune_reg.search.job import Fault, Job, Reports, run_job
+    from raytune_reg.search.resources import Plan
+    from raytune_reg.training.ranks import Ranks
 
 _SECONDS_WORTH_THREADS = 3
 """Of an epoch. Other threads give other roundings, so quick trials keep theirs."""
