@@ -190,6 +190,10 @@ def test_a_finished_auto_run_is_neither_planned_nor_trained_again(auto_run):
 def test_the_wrong_labels_head_the_list(auto_run):
     issues = pd.read_csv(Path(auto_run.folder, "label_issues.csv"), dtype=str)
     assert list(issues) == ["path", "given_label", "suggested_label", "score", "flagged"]
+    assert auto_run.summary["label_noise"] == {
+        "train": pytest.approx(4 / 72, abs=0.03),
+        "val": pytest.approx(0, abs=0.12),
+    }
     assert issues.flagged.tolist() == ["true"] * 4 + ["false"] * 86
     assert {path[-6:] for path in issues.path[:4]} == {f" {number}.png" for number in range(4)}
     assert (set(issues.suggested_label[:4]), issues.score.astype(float).is_monotonic_decreasing) == ({"'=1+1"}, True)

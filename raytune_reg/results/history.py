@@ -91,6 +91,14 @@ class History:
     def seconds_at(self, moment: float) -> float:
         return self.earlier_seconds + moment - self.opened_at
 
+    def trials_at_a_time(self) -> float:
+        """On average, while any was training."""
+        spans = [(e.time - e.seconds, e.time) for trial in self.trials for e in trial.epochs if not e.shared]
+        busy, covered = 0.0, 0.0
+        for start, end in sorted(spans):
+            busy, covered = busy + max(0.0, end - max(start, covered)), max(covered, end)
+        return sum(end - start for start, end in spans) / busy
+
     def copies(self, event: EpochsShared) -> list[EpochDone]:
         own = {"trial": event.trial, "time": event.time, "seconds": 0.0, "shared": True}
         originals = self.trials[event.source].epochs[event.first - 1 : event.last]

@@ -14,7 +14,7 @@ _MARGIN_WEIGHT = 0.5
 
 
 def find_label_issues(samples: Samples, beliefs: Beliefs, margins: list[Tensor]) -> pd.DataFrame:
-    """Each train and then val image's row, likeliest error first. `margins` are the winner's, for each split."""
+    """Likeliest error first, indexed by position in train and then val. `margins` are the winner's, for each split."""
     doubts = _with_margins(beliefs.doubts, torch.cat([_standardised(part) for part in margins]))
     flagged = doubts > SUSPECT_ABOVE
     others = (beliefs.posterior + 1e-9 * beliefs.from_image).scatter(1, beliefs.labels[:, None], -1.0).argmax(1)

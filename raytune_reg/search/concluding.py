@@ -31,9 +31,8 @@ def conclude(search: Coordinator, address: str | None, *, review: bool, deadline
         finishing.refit_with_val(search, winner, deadline, address)
     model = finishing.whole_model(search, winner)
     if len(val_labels):
-        calibration.sharpen(
-            model, calibration.fit_sharpness(winner.val_logits, val_labels, beliefs.transition if beliefs else None)
-        )
+        transition = beliefs.transition if beliefs else None
+        calibration.sharpen(model, calibration.fit_sharpness(winner.val_logits, val_labels, transition))
     export.export_model(run.store, model)
 
     findings = _val_findings(search, winner) | {"test_accuracy": None, "label_noise": None, "labels_flagged": None}
@@ -47,11 +46,8 @@ def conclude(search: Coordinator, address: str | None, *, review: bool, deadline
         margins = [winner.train_margins, scores.margins(winner.val_logits, val_labels)]
         issues = label_issues.find_label_issues(samples, beliefs, margins)
         run.store.write(label_issues.FILE, tables.to_csv(issues, for_editing=True))
-        shares = zip(
-            TRAIN_AND_VAL, beliefs.suspects.double().split(list(map(samples.count, TRAIN_AND_VAL))), strict=True
-        )
-        findings["label_noise"] = {split: round(part.mean().item(), 4) for split, part in shares if len(part)}
-        findings["labels_flagged"] = int(issues["flagged"].sum())
+        shares = issues["flagged"].groupby(np.where(issues.index < samples.count("train"), "train", "val")).mean()
+        findings |= {"label_noise": shares.round(4).to_dict(), "labels_flagged": int(issues["flagged"].sum())}
     summary = export.summarize(run, winner.trial, _best_config(search, winner), findings, winner.refit_epochs)
     export.write_summary(run, summary)  # before the report, and again for the time that that took
     from raytune_reg.results.report import write_report  # loads matplotlib

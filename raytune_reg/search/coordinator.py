@@ -123,14 +123,6 @@ class Coordinator:
     def inputs_for(self, config: Config) -> tuple[Classifier, TrialData]:
         return self._fixed or self.inputs.for_trial(config)
 
-    def trials_at_a_time(self) -> float:
-        """On average, while any was training."""
-        spans = [(e.time - e.seconds, e.time) for trial in self.history.trials for e in trial.epochs if not e.shared]
-        busy, covered = 0.0, 0.0
-        for start, end in sorted(spans):
-            busy, covered = busy + max(0.0, end - max(start, covered)), max(covered, end)
-        return sum(end - start for start, end in spans) / busy
-
     def halt(self, reason: str) -> None:
         if not self.history.halted:
             self.run.record(RunHalted(reason=reason))

@@ -122,7 +122,7 @@ def _epochs_that_fit(search: Coordinator, winner: Winner, deadline: float | None
     on_ray = bool(address) or search.settings.workers_per_trial > 1
     pace = statistics.mean(epoch.seconds for epoch in winner.trial.epochs if not epoch.shared)
     if not on_ray and search.inputs.device == "cpu":  # here it gets the cores that the trials shared
-        pace *= min(1.0, 1.15 / search.trials_at_a_time())
+        pace *= min(1.0, 1.15 / search.history.trials_at_a_time())
     pace *= 1 + samples.count("val") / samples.count("train")
     return min(wanted, int((deadline - time.time() - RAY_SECONDS * on_ray) / pace))
 

@@ -56,6 +56,8 @@ def run_space(
             return stored
         with display.watch(search):
             run_trials(search, address, display.note)
+        if search.settings.finish:
+            display.note("Finishing")
         return conclude(search, address, review=review, deadline=refit_deadline)
 
 
