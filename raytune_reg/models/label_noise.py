@@ -19,7 +19,8 @@ _CONFUSION = 0.04
 """About this much noise is also found in clean labels, where classes are hard to tell apart."""
 _PRIOR_IMAGES = 3
 """For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
-_WARINESS = 1.7
+_WARINESS, _PLAINLY_NOISY = 1.7, 0.15
+"""The factor on the odds, and the rate of noise from which it applies in full."""
 _CELLS_PER_BLOCK = 4_000_000
 _SHARE_ALWAYS_KEPT = 0.1
 
@@ -58,7 +59,8 @@ def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = No
 
 def more_wary(beliefs: Beliefs) -> Beliefs:
     """People's mistakes look plausible, so EM finds too few. Raising the odds costs little where flips are random."""
-    odds = torch.full_like(beliefs.posterior, _WARINESS).scatter_(1, beliefs.labels[:, None], 1.0)
+    noisiness = min(1.0, (1 - beliefs.transition.diag().mean().item()) / _PLAINLY_NOISY)
+    odds = torch.full_like(beliefs.posterior, _WARINESS**noisiness).scatter_(1, beliefs.labels[:, None], 1.0)
     return replace(beliefs, posterior=F.normalize(beliefs.posterior * odds, p=1))
 
 
