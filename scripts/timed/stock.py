@@ -46,7 +46,7 @@ class RegSL:
         images = ImageFolder(data / "train", transform)
         options = {"num_workers": loaders, "persistent_workers": loaders > 0, "pin_memory": DEVICE == "cuda"}
         self.loader = DataLoader(StackDataset(images, range(len(images))), BATCH, True, drop_last=True, **options)
-        self.net = timm.create_model(MODEL, pretrained=True, num_classes=len(images.classes)).to(DEVICE)
+        self.net = timm.create_model(MODEL, pretrained=True, num_classes=len(images.class_to_idx)).to(DEVICE)
         self.optimizer = torch.optim.Adam(self.net.parameters(), 1e-4)
         self.labels, self.config = torch.tensor(images.targets, device=DEVICE), config
         stages = self.net.layer1, self.net.layer2, self.net.layer3, self.net.layer4
