@@ -98,7 +98,8 @@ def small_search(data, trials=4, epochs=4, **search):
         "constraint": {"radius": {"loguniform": [0.01, 1]}},
         "self_labeling": {"correct_epoch": 2, "threshold": 0.34, "reweight_epoch": {"choice": [1, 2, 3]}},
     }
-    return tiny(data, methods, {"trials": trials, **search}, epochs=epochs)
+    # Trial 0 runs to its end, so that a test has time to interrupt it.
+    return tiny(data, methods, {"trials": trials, "flat_epochs": epochs, **search}, epochs=epochs)
 
 
 def assert_every_trial_accounted_for(run, trials):

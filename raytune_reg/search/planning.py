@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ class _Planner:
         config = self.space.default
         trials = f"{self.space.trials} trial{'s' * (self.space.trials > 1)} of {config.train.epochs} epochs"
         trials += " of the head alone" * config.trains_head_only
-        within = f", within {budget / 60:.3g} minutes" if (budget := config.search.time_budget) else ""
+        within = f", within {timedelta(seconds=round(budget))}" if (budget := config.search.time_budget) else ""
         self.note(f"Plan: {trials}{within}")
         return load_space(self.space.tree, {"search.plan": None})
 
