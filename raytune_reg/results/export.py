@@ -111,9 +111,14 @@ def write_summary(run: RunFolder, summary: dict[str, Any]) -> Result:
     return Result(summary, run.store)
 
 
+def stored_summary(store: Store) -> dict[str, Any]:
+    """Empty if there is none."""
+    return json.loads(store.read(_SUMMARY)) if store.exists(_SUMMARY) else {}
+
+
 def current_result(run: RunFolder) -> Result | None:
     """The stored one, if nothing has happened since."""
-    stored, history = json.loads(run.store.read(_SUMMARY)) if run.store.exists(_SUMMARY) else None, run.history
+    stored, history = stored_summary(run.store), run.history
     if not stored or stored["halted"]:
         return None
     searched = stored["trials"], stored["epochs_trained"] - stored.get("refit_epochs", 0)

@@ -1,6 +1,5 @@
 """Uses an exported model: labels for new files, and scores on labelled ones."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -18,7 +17,8 @@ from raytune_reg.data.survey import survey
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import tables
-from raytune_reg.results.run_folder import SAMPLES
+from raytune_reg.results.export import stored_summary
+from raytune_reg.results.run_folder import stored_samples
 from raytune_reg.results.store import Store
 from raytune_reg.settings import DataSettings, local_path
 from raytune_reg.training.inference import compute_outputs
@@ -99,8 +99,8 @@ def write_csv(out: str | Path, table: pd.DataFrame) -> None:
 def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
     """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
     listing = sources.list_source(settings)
-    known = tables.from_parquet(run.read(SAMPLES)).to_pydict() if run.exists(SAMPLES) else {"digest": [], "split": []}
-    summary = json.loads(run.read("summary.json")) if run.exists("summary.json") else {}
+    stored, summary = stored_samples(run), stored_summary(run)
+    known = stored.to_pydict() if stored else {"digest": [], "split": []}
     split_of = dict(zip(known["digest"], known["split"], strict=True))
     files: list[LabelledFile] = listing.files
     digests = survey(samples.full_paths(listing.root, [file.path for file in files]))["digest"].to_pylist()

@@ -54,8 +54,7 @@ class Coordinator:
         self._restarts: Counter[int] = Counter()
         self._waiting = [trial for trial in self.history.trials if not trial.end]
         self.sharing = Sharing(space, self.history)
-        self._shares = self.settings.share_epochs
-        for trial in self.history.trials if self._shares else []:
+        for trial in self.history.trials if self.settings.share_epochs else []:
             for epoch in (epoch for epoch in trial.epochs if not epoch.shared):
                 self.sharing.weigh_fork_point(trial, epoch)
         run.fork_points = self.sharing.fork_points()
@@ -216,14 +215,14 @@ class Coordinator:
         return count < self.trial_limit and not stage_must_end and not crowded
 
     def _record_epoch(self, trial: Trial, epoch: EpochDone) -> None:
-        if self._shares and not epoch.partial:
+        if self.settings.share_epochs and not epoch.partial:
             self.sharing.weigh_fork_point(trial, epoch)
             self.run.fork_points = self.sharing.fork_points() if len(self.history.trials) < self.trial_limit else []
         self.run.record(epoch)
 
     def _is_following(self, trial: Trial) -> bool:
         runners = (self.history.trials[number] for number in self.running - {trial.number})
-        return self._shares and any(self.sharing.is_about_to_repeat(trial, runner) for runner in runners)
+        return self.settings.share_epochs and any(self.sharing.is_about_to_repeat(trial, runner) for runner in runners)
 
     def _share_with_waiting(self) -> None:
         for trial in self._waiting:
@@ -232,7 +231,7 @@ class Coordinator:
 
     def _take_shared_epochs(self, trial: Trial) -> bool:
         """Up to the epoch at which it ends, or else the last that it can go on from. Returns whether it took any."""
-        if trial.end or not self._shares or not (offer := self.sharing.longest_offer(trial)):
+        if trial.end or not self.settings.share_epochs or not (offer := self.sharing.longest_offer(trial)):
             return False
         foreseen, last, end = Trial(trial.start, list(trial.epochs)), 0, None
         for epoch in self.history.copies(offer):

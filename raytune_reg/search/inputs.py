@@ -86,10 +86,13 @@ class Inputs:
         return self._once(config, ("pixels", split), lambda: self.samples.decode([split], view).pixels)
 
     def training_images(self, config: Config, splits: tuple[str, ...] = TRAIN) -> Decoded:
-        # Crops are enlarged, so keep a little more detail than the model takes, where the files have it.
-        model, sides = self.model(config), [self.samples.column("train", side) for side in ("width", "height")]
-        side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
-        return self._once(config, splits, lambda: self.samples.decode(splits, Squeezed(side, model.interpolation)))
+        def decode() -> Decoded:
+            # Crops are enlarged, so keep a little more detail than the model takes, where the files have it.
+            model, sides = self.model(config), [self.samples.column("train", side) for side in ("width", "height")]
+            side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
+            return self.samples.decode(splits, Squeezed(side, model.interpolation))
+
+        return self._once(config, splits, decode)
 
     def labels(self, splits: tuple[str, ...]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([self.samples.labels(split) for split in splits]))
