@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     from raytune_reg.data.inspection import Inspection
     from raytune_reg.models.classifier import Classifier
+    from raytune_reg.results.evaluation import Evaluation
     from raytune_reg.results.export import Result
-    from raytune_reg.results.prediction import Evaluation
     from raytune_reg.results.store import Store
     from raytune_reg.studies.comparison import Comparison
 
@@ -74,7 +74,7 @@ def tune(
     `space` is a YAML file, a shipped space's name or a mapping. When resuming, it defaults to the run's own.
     """
     started = time.time()
-    source = space if space is not None else _stored_space(out, resume) or DEFAULT_SPACE
+    source = space if space is not None else _stored_space(out, resume) or _usual_space(settings)
     return _run(_load(source, settings), out, address, resume, quiet, started)
 
 
@@ -136,17 +136,20 @@ def predict(
     top_k: int = 1,
     overrides: Mapping[str, Any] | None = None,
 ) -> "pd.DataFrame":
-    """Labels image files, and the images of folders and tables. An unreadable one gets a row with its error."""
+    """Labels image files, and the images of folders and tables. An unreadable one gets a row with its error.
+
+    A text model takes texts, and tables and files of them.
+    """
     if top_k < 1:
         raise UserError(f"--top-k: should be 1 or more, not {top_k}.")
     with imports.quickly():
         from raytune_reg.results import prediction
 
     sources = images if isinstance(images, Sequence) and not isinstance(images, str) else [_as_path(images)]
-    names, files = prediction.collect_files(sources, _load({}, {"data": ".", "overrides": overrides}).default.data)
+    settings = _load({}, {"data": ".", "overrides": overrides}).default.data
     if out:
         prediction.check_csv_target(out)
-    table = prediction.predict_files(_fast_model(run), names, files, top_k)
+    table = prediction.predict_all(_fast_model(run), sources, settings, top_k)
     if out:
         prediction.write_csv(out, table)
     return table
@@ -158,7 +161,7 @@ def evaluate(
     """Scores a run's model on labelled images. Of data with splits it takes test, unless `split` says otherwise."""
     settings = _load({}, {"data": data, "overrides": overrides}).default.data
     with imports.quickly():
-        from raytune_reg.results.prediction import evaluate_source
+        from raytune_reg.results.evaluation import evaluate_source
 
     return evaluate_source(_fast_model(run), _store(run), settings, split)
 
@@ -226,10 +229,17 @@ def _overrides(settings: Settings) -> dict[str, Any]:
 
 def _as_path(data: Any) -> str | Path:
     if isinstance(data, str | os.PathLike):
-        return os.fspath(data)
+        return data if isinstance(data, str) else Path(data)
     from raytune_reg.data.parquet import store_frame
 
     return store_frame(data)
+
+
+def _usual_space(settings: Settings) -> str:
+    from raytune_reg.data.sources import holds_text
+
+    data = {key: value for key, value in _overrides(settings).items() if key.partition(".")[0] == "data"}
+    return "text" if holds_text(load_space({}, data).default.data) else DEFAULT_SPACE
 
 
 def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None:

@@ -20,6 +20,9 @@ STAGES = 4
 """Every backbone is divided into this many, by depth."""
 TORCHVISION = "torchvision:"
 """Starts the name of a data set."""
+TEXT_MODEL = "text_mlp"
+
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auroc"]
 
 
 class Settings(BaseModel):
@@ -60,16 +63,36 @@ Portion = Annotated[float, Field(gt=0, le=1), _NUMBER]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds)]
 
 
+def local_path(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (pathlib's raises on a name such as ~$draft.csv)
+
+
+def _absolute(path: str) -> str:
+    """So that best.yaml runs from any directory."""
+    path = path.removeprefix("file://")
+    if "://" in path or path.startswith(TORCHVISION):
+        return path
+    place = local_path(path)
+    # A link's name says its kind.
+    return str(place.parent.resolve() / place.name if place.is_file() else place.resolve())
+
+
+Place = Annotated[str, AfterValidator(_absolute)]
+
+
 class ModelSettings(Settings):
     name: str = "resnet18.tv_in1k"
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     pretrained: bool = True
+    weights: Place | None = None
     args: dict[str, JsonValue] = Field(default={})
 
     @field_validator("name")
     @classmethod
     def _absolute_if_folder(cls, name: str) -> str:
         folder = local_path(name.removeprefix("local-dir:"))
+        if (folder / "model/config.json").is_file():  # a run folder
+            return f"local-dir:{folder.resolve() / 'model'}"
         if name.startswith("local-dir:") or (folder / "config.json").is_file():
             return f"local-dir:{folder.resolve()}"
         return name
@@ -86,7 +109,8 @@ class ColumnSettings(Settings):
     """Of a label table. None finds a usual header, and false ignores one."""
 
     path: str | None = None
-    label: str | None = None
+    text: str | None = None
+    label: str | Annotated[list[str], Field(min_length=2)] | None = None
     split: Literal[False] | str | None = None
     group: Literal[False] | str | None = None
 
@@ -97,28 +121,11 @@ class SplitSizes(Settings):
     test: Count
 
 
-def local_path(typed: str | Path) -> Path:
-    return Path(os.path.expanduser(typed))  # noqa: PTH111 (pathlib's raises on a name such as ~$draft.csv)
-
-
-def _absolute(path: str) -> str:
-    """So that best.yaml runs from any directory."""
-    path = path.removeprefix("file://")
-    if "://" in path or path.startswith(TORCHVISION):
-        return path
-    place = local_path(path)
-    return str(
-        place.parent.resolve() / place.name if place.is_file() else place.resolve()
-    )  # a link's name says its kind
-
-
-Place = Annotated[str, AfterValidator(_absolute)]
-
-
 class DataSettings(Settings):
     path: Place | None = None
     image_folder: Place | None = None
     columns: ColumnSettings = ColumnSettings()
+    multi_label: bool | None = None
     case_variants: Literal["refuse", "merge", "keep"] = "refuse"
     corrections: Annotated[list[Place], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = []
     near_duplicates: bool = True
@@ -146,9 +153,11 @@ class TrainSettings(Settings):
     batch_size: Count = 16
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive = 1e-4
+    momentum: Share = 0.9
     weight_decay: NonNegative = 0.0
     schedule: Literal["step", "cosine", "one_cycle", "constant"] = "step"
     layer_decay: Portion = 1.0
+    metric: Metric = "accuracy"
     patience: Count | None = None
     balance_classes: bool = False
     augment: AugmentSettings = AugmentSettings()

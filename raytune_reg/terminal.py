@@ -18,8 +18,8 @@ from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples
 from raytune_reg.results.events import EpochDone, Event, TrialEnded
 from raytune_reg.results.export import Result
-from raytune_reg.results.history import History
-from raytune_reg.results.wording import describe_result
+from raytune_reg.results.history import History, Trial
+from raytune_reg.results.wording import METRIC_NAMES, describe_result, shown
 from raytune_reg.search.coordinator import Coordinator
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Terminal:
     def __init__(self, quiet: bool) -> None:
         # Names of files and classes are text, never markup.
         self.console = Console(markup=False, emoji=False, highlight=False, quiet=quiet)
+        self._noun = "images"
 
     def note(self, text: str, style: str | None = None) -> None:
         self.console.print(text, style=style, soft_wrap=True)
@@ -48,7 +49,7 @@ class Terminal:
 
     def describe(self, space: Space, samples: Samples) -> None:
         self.announce_demo(space)
-        inspection = inspect_samples(samples)
+        inspection, self._noun = inspect_samples(samples), samples.noun
         self.note(inspection.headline())
         if space.default.data.path and (noise := space.default.data.noise).rate:
             self.note(f"Making {noise.rate:.0%} of the labels wrong on purpose, as data.noise.rate asks.", "yellow")
@@ -82,7 +83,7 @@ class Terminal:
         self.note(f"Report: {result.folder}/report.html")
         if result.store.exists("relabelling.csv"):
             self.note(f"How many of its new labels were right, by epoch: {result.folder}/relabelling.csv")
-        images = "NEW_IMAGES" if result.best_config["data"]["path"] else shlex.quote(str(demo_folder()))
+        images = f"NEW_{self._noun.upper()}" if result.best_config["data"]["path"] else shlex.quote(str(demo_folder()))
         self.note(f"\nNext:\n  raytune-reg predict {folder} {images} --out labels.csv")
         self.note(f"  tensorboard --logdir {folder}")
         if result.halted:
@@ -104,6 +105,8 @@ class _Progress:
         self._training_began: float | None = None
         self._ends_at = coordinator.deadline
         self._last_line = 0.0
+        self._metric = coordinator.space.default.train.metric
+        self._name = f"val {METRIC_NAMES[self._metric]}"
 
     def update(self, event: Event, history: History) -> None:
         if isinstance(event, EpochDone):
@@ -111,15 +114,14 @@ class _Progress:
         plain = not self.terminal.console.is_terminal
         if isinstance(event, TrialEnded) and (plain or event.status == "failed"):
             trial = history.trials[event.trial]
-            outcome = event.reason if trial.failed else f"val accuracy {_percent(trial.val_accuracy)}"
+            outcome = event.reason if trial.failed else f"{self._name} {self._shown(trial)}"
             settings = "".join(f" {key}={_short(value)}" for key, value in self._columns(trial.start.searched))
             self.terminal.note(
                 f"Trial {trial.number} {event.status} after {len(trial.epochs)} epochs: {outcome} {settings}".rstrip()
             )
         elif isinstance(event, EpochDone) and plain and time.time() > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = time.time()
-            best = _percent(history.ranking()[0].val_accuracy)
-            self.terminal.note(f"{self._status()}; best val accuracy {best}")
+            self.terminal.note(f"{self._status()}; best {self._name} {self._shown(history.ranking()[0])}")
 
     def render(self) -> RenderableType:
         elapsed = time.time() - self.history.opened_at
@@ -135,9 +137,12 @@ class _Progress:
         for name in "trial", "status", "epochs", "val", *(name for name, _ in keys):
             board.add_column(name, justify="right", no_wrap=True)
         for trial in leaders:
-            fixed = trial.number, self.history.status(trial), len(trial.epochs), _percent(trial.val_accuracy)
+            fixed = trial.number, self.history.status(trial), len(trial.epochs), self._shown(trial)
             board.add_row(*map(str, fixed), *(_short(trial.start.searched.get(key, "")) for _, key in keys))
         return Group(bar, board) if leaders else bar
+
+    def _shown(self, trial: Trial) -> str:
+        return shown(trial.score, self._metric)
 
     def _columns(self, searched: dict[str, Any]) -> list[tuple[str, Any]]:
         """Each key by its last part, or by its last two where that is ambiguous."""
@@ -165,10 +170,6 @@ class _Progress:
         if self.coordinator.finished:
             return done
         return f"{done}, about {_clock(left)} left" if left else "Starting"
-
-
-def _percent(share: float | None) -> str:
-    return "none" if share is None else f"{share:.1%}"
 
 
 def _short(value: object) -> str:

@@ -15,10 +15,9 @@ from raytune_reg.config.loading import load_space
 from raytune_reg.methods.base import Setup
 from raytune_reg.results.journal import Journal
 from raytune_reg.results.store import Store
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.inputs import load_inputs
 from raytune_reg.settings import TrainSettings
 from raytune_reg.training.ranks import Ranks
-from raytune_reg.training.scores import val_metrics
 from raytune_reg.training.trainer import Trainer
 
 CLASSES = ("blue", "green", "red")
@@ -50,7 +49,7 @@ def tiny(data, methods=None, search=None, **train):
 
 def make_trainer(tree, ranks=CPU):
     space = load_space(tree, {})
-    inputs, config = Inputs(space.default), space.default
+    inputs, config = load_inputs(space.default), space.default
     return Trainer(config, *inputs.for_trial(config), ranks)
 
 
@@ -58,7 +57,7 @@ def run_epochs(trainer, epochs):
     history = []
     for epoch in epochs:
         list(trainer.train_epoch(epoch))
-        history.append(trainer.end_epoch() | val_metrics(trainer.validate()))
+        history.append(trainer.end_epoch() | trainer.validate().scalars)
     return history
 
 

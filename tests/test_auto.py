@@ -24,7 +24,7 @@ from raytune_reg.models.probe import KernelRidge
 from raytune_reg.results import calibration, selection
 from raytune_reg.search import planning, running
 from raytune_reg.search.in_process import run_in_process
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.inputs import load_inputs
 from raytune_reg.training import probing, scores
 from raytune_reg.training.embedding import Embedding
 
@@ -76,9 +76,9 @@ def test_the_soft_score_agrees_with_accuracy_and_ignores_confidence():
         torch.randn(500, 4, generator=generator).round(decimals=1),
         torch.randint(4, (500,), generator=generator),
     )
-    soft = scores.image_scores(logits, labels)
-    assert scores.val_metrics(soft)["val/accuracy"] == scores.accuracy(logits, labels)
-    assert np.array_equal(soft, scores.image_scores(4 * logits, labels))
+    soft = scores.validation(logits, labels, "accuracy").scores
+    assert np.array_equal(scores.exact(soft), logits.argmax(1) == labels)
+    assert np.array_equal(soft, scores.validation(4 * logits, labels, "accuracy").scores)
 
 
 def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
@@ -86,7 +86,7 @@ def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
     for _ in range(40):
         tosses = list(255 * rng.integers(0, 2, (50, 100), np.uint8))
         winner = max(tosses, key=np.mean)
-        estimate, low, high = selection.corrected_accuracy(winner, tosses)
+        estimate, low, high = selection.corrected_score(winner, tosses)
         raw, corrected, covered = [*raw, winner.mean() / 255], [*corrected, estimate], covered + (low <= 0.5 <= high)
     assert (np.mean(raw) > 0.6, np.mean(corrected) == pytest.approx(0.5, abs=0.02), covered >= 38) == (True, True, True)
 
@@ -123,7 +123,9 @@ def test_the_probe_of_a_search_never_sees_val_labels(data, tmp_path):
 
 def plan(data, seconds_gone=0, **overrides):
     space = load_space("auto", {"data.path": data, **overrides})
-    return planning.plan_space(space, {}, Inputs(space.default), planning.time.time() - seconds_gone, print).default
+    return planning.plan_space(
+        space, {}, load_inputs(space.default), planning.time.time() - seconds_gone, print
+    ).default
 
 
 def test_the_plan_keeps_what_is_pinned_and_does_not_mirror_digits():
@@ -148,7 +150,7 @@ def test_with_no_budget_the_plan_takes_ten_minutes_and_with_little_only_the_head
     ) == (600, True)
     monkeypatch.setattr(planning.timing, "seconds_to_score", lambda *_: 3.0)
     space = load_space("auto", {"data.path": data, "search.time_budget": 600, **model})
-    planned = planning.plan_space(space, {}, inputs := Inputs(space.default), planning.time.time(), print)
+    planned = planning.plan_space(space, {}, inputs := load_inputs(space.default), planning.time.time(), print)
     assert all(config.trains_head_only and config.needs_probe for config in planned.corners())
     assert planning.plan_space(space, planned.tree, inputs, 0, print).tree == planned.tree
 
@@ -279,7 +281,7 @@ def test_a_soup_is_the_mean_of_its_trials_and_scores_what_was_reported(data, tmp
 
 def test_without_time_for_the_labels_a_run_still_ends_in_time(data):
     space = load_space(tiny(data), {"search.time_budget": 1})
-    assert not running.deadlines(space, Inputs(space.default), planning.time.time())[0]
+    assert not running.deadlines(space, load_inputs(space.default), planning.time.time())[0]
 
 
 def test_onnx_predicts_what_the_run_does(finished_run, tmp_path):

@@ -37,11 +37,11 @@ def test_differences_are_paired_and_no_winner_is_named_across_zero():
     verdicts = ["reference", "better", "no clear difference", "worse", "too few seeds", "no clear difference"]
     assert table.verdict.tolist() == verdicts
     assert table.loc[1, ["low", "high"]].tolist() == pytest.approx(stats.ttest_rel(steady, first).confidence_interval())
-    assert "| 70.0 ± 20.0 " in reporting.markdown(table)
+    assert "| 70.0 ± 20.0 " in reporting.markdown(table, reporting.Layout())
 
 
 def test_names_stay_text_in_markdown():
-    assert r"a\|\<b>" in reporting.markdown(summary_of(**{"a|<b>": [0.5]}))
+    assert r"a\|\<b>" in reporting.markdown(summary_of(**{"a|<b>": [0.5]}), reporting.Layout())
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_the_copy_for_inference_has_no_batch_norm_and_the_same_outputs(family):
 
 def test_a_backbone_whose_stages_give_no_maps_is_probed_on_its_features():
     model = create_classifier(ModelSettings(name="pit_ti_224", pretrained=False, image_size=64), list(CLASSES), 0)
-    seen = Embedder(model, "cpu").of_pixels(np.zeros((2, 64, 64, 3), np.uint8))
+    seen = Embedder(model, "cpu").of_inputs(np.zeros((2, 64, 64, 3), np.uint8))
     assert (seen.features.shape, seen.earlier) == ((2, 256), [])
 
 

@@ -116,7 +116,7 @@ def test_tpe_closes_in_on_the_optimum():
     for _ in range(40):
         params = sampler.propose(history.trials, {}).params
         add(history, [1 - abs(params["train.lr"] - 0.8)], "complete", params=params)
-    assert sum(trial.val_accuracy > 0.9 for trial in history.trials[20:]) >= 10  # at random: 4
+    assert sum(trial.score > 0.9 for trial in history.trials[20:]) >= 10  # at random: 4
 
 
 def test_a_small_space_is_used_up_with_no_config_twice():

@@ -13,7 +13,7 @@ from raytune_reg.results.events import EpochDone
 from raytune_reg.results.store import Store
 from raytune_reg.search import sharing
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.inputs import load_inputs
 from raytune_reg.search.job import run_job
 from raytune_reg.training.ranks import Ranks
 
@@ -35,7 +35,7 @@ class Search:
 
     def __init__(self, tree, folder, workers=1):
         self.space, self.folder, self.workers = load_space(tree, {}), folder, workers
-        inputs = Inputs(self.space.default)
+        inputs = load_inputs(self.space.default)
         self.coordinator = Coordinator(
             self.space, inputs, run_folder.open_run(Store(folder), self.space, inputs.samples, 1), None
         )

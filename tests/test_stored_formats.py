@@ -12,13 +12,13 @@ from support import assert_every_trial_accounted_for
 import raytune_reg
 
 
-@pytest.mark.parametrize("run", ["regsl", "linear_probe"])
-def test_a_run_of_format_1_predicts_resumes_and_trains_again(tmp_path, monkeypatch, run):
-    """Its cut splits near duplicates, which today's would not."""
-    shutil.unpack_archive(Path(__file__).with_name("format_1.tar.gz"), tmp_path, filter="data")
+@pytest.mark.parametrize(("version", "run"), [(1, "regsl"), (1, "linear_probe"), (2, "regsl"), (2, "sefar")])
+def test_an_older_run_predicts_resumes_and_trains_again(tmp_path, monkeypatch, version, run):
+    """The cut of format 1 splits near duplicates, which today's would not."""
+    shutil.unpack_archive(Path(__file__).with_name(f"format_{version}.tar.gz"), tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     stored, samples = json.loads(Path(run, "summary.json").read_text()), Path(run, "samples.parquet").read_bytes()
-    assert (stored["format_version"], stored["epochs_trained"]) == (1, 2)
+    assert (stored["format_version"], stored["epochs_trained"]) == (version, 2)
     assert raytune_reg.evaluate(run, "data", split="val").accuracy == stored["val_accuracy"]
     assert raytune_reg.train(f"{run}/best.yaml", out="again", quiet=True).summary["epochs_trained"] == 4
     assert raytune_reg.train(out=run, resume=True, quiet=True).summary["epochs_trained"] == 4
@@ -27,4 +27,4 @@ def test_a_run_of_format_1_predicts_resumes_and_trains_again(tmp_path, monkeypat
         pd.read_parquet(BytesIO(samples)).split,
         *(pd.read_parquet(f"{each}/samples.parquet").split for each in (run, "again")),
     ]
-    assert (splits[0].equals(splits[1]), splits[0].equals(splits[2])) == (True, False)
+    assert (splits[0].equals(splits[1]), splits[0].equals(splits[2])) == (True, version > 1)

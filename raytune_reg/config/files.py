@@ -115,4 +115,4 @@ def _prepare(root: Node, source: str) -> None:
 
 def _takes_a_name(key: str) -> bool:
     """A folder may be called 007 or 2024.10."""
-    return key.rpartition(".")[2] in ("path", "image_folder", "corrections", "label", "split", "group", "name")
+    return key.rpartition(".")[2] in "path image_folder corrections text label split group name weights".split()

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from raytune_reg.data import spreadsheets
-from raytune_reg.data.label_tables import USUAL_HEADERS, normal_path
+from raytune_reg.data import label_sets, spreadsheets
+from raytune_reg.data.label_tables import normal_path
+from raytune_reg.data.layouts import USUAL_HEADERS
 from raytune_reg.data.spreadsheets import Column
 from raytune_reg.errors import UserError, did_you_mean
 
@@ -19,17 +20,18 @@ _COLUMNS = {
 }
 
 
-def corrected_labels(files: Sequence[str], paths: list[str], given: list[str]) -> list[str | None]:
+def corrected_labels(files: Sequence[str], paths: list[str], given: list[str], multi_label: bool) -> list[str | None]:
     """None leaves an image out."""
     labels: dict[str, str | None] = dict(zip(paths, given, strict=True))
     original = dict(labels)
     for file in files:
-        sheet = _read(Path(file), paths, sorted(set(given)))
+        sheet = _read(Path(file), paths, label_sets.classes_in(given, multi_label), multi_label)
         if all(label == original[path] for path, label in sheet.items()):
             raise UserError(f"{file}: changes no label. Type the right class, or 'drop', in its given_label column.")
         # A second copy of the same list holds the old labels where the first was edited, and must not undo that.
         knows_earlier = any(label == labels[path] != original[path] for path, label in sheet.items())
-        labels |= {p: label for p, label in sheet.items() if labels[p] and (knows_earlier or label != original[p])}
+        kept = (path for path in sheet if labels[path] is not None)
+        labels |= {path: sheet[path] for path in kept if knows_earlier or sheet[path] != original[path]}
     return list(labels.values())
 
 
@@ -39,7 +41,7 @@ def as_a_sheet_sees_it(label: str) -> str:
     return repr(float(label.replace(",", "."))) if re.fullmatch(r"[+-]?\d+([.,]\d+)?", label) else label
 
 
-def _read(file: Path, paths: list[str], classes: list[str]) -> dict[str, str | None]:
+def _read(file: Path, paths: list[str], classes: list[str], multi_label: bool) -> dict[str, str | None]:
     if not file.is_file():
         raise UserError(f"{file}: no such file of corrections.")
     paths_like = _matcher(paths, lambda path: spreadsheets.tidy(normal_path(path)).removeprefix("'").casefold())
@@ -51,16 +53,17 @@ def _read(file: Path, paths: list[str], classes: list[str]) -> dict[str, str | N
             raise UserError(f"{file}: has no column named given_label or label.")
         if typed is None:
             continue
-        labels, images = classes_like(typed), paths_like(cells["path"])
-        drop = not labels and typed.lower() in _DROP
+        images, drop = paths_like(cells["path"]), typed.lower() in _DROP and not classes_like(typed)
         if drop and not images:
             continue  # the file has been deleted too
         if len(images) != 1:
             raise UserError(f"{where}: '{cells['path']}' is not an image of this data. If it is gone, delete the row.")
-        if len(labels) != 1 and not drop:
-            problem = "could be several classes" if labels else "is neither a class nor 'drop'"
-            raise UserError(f"{where}: '{typed}' {problem}.{did_you_mean(typed, classes)}")
-        if sheet.setdefault(images[0], label := None if drop else labels[0]) != label:
+        parts = [] if drop else label_sets.classes_in([typed], multi_label)
+        for part in (part for part in parts if len(classes_like(part)) != 1):
+            problem = "could be several classes" if classes_like(part) else "is neither a class nor 'drop'"
+            raise UserError(f"{where}: '{part}' {problem}.{did_you_mean(part, classes)}")
+        label = None if drop else label_sets.joined(classes_like(part)[0] for part in parts)
+        if sheet.setdefault(images[0], label) != label:
             raise UserError(f"{where}: an earlier row gives '{images[0]}' another label.")
     return sheet
 

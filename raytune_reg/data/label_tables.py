@@ -1,66 +1,51 @@
-"""A table of paths and labels, with optional splits and groups."""
+"""A table of paths or texts and their labels, with optional splits and groups."""
 
 import os
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from raytune_reg.data import spreadsheets
-from raytune_reg.data.folders import split_in
+from raytune_reg.data import label_sets, spreadsheets, texts
+from raytune_reg.data.folders import find_images, split_in
 from raytune_reg.data.listing import LabelledFile, Listing
-from raytune_reg.data.spreadsheets import Column, Row
+from raytune_reg.data.spreadsheets import Row
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.settings import DataSettings
 
-USUAL_HEADERS = {
-    "path": [
-        "path paths filepath imagepath imgpath relativepath",
-        "filename file imagefile imagefilename fname",
-        "image img images imagename imageindex photo picture",
-        "imageid",
-        "id name",
-    ],
-    "label": ["label labels class classname labelname findinglabels", "category target species diagnosis"],
-    "split": ["split", "subset partition set"],
-    "group": ["group groupid", "patient patientid subject subjectid"],
-}
 
+def list_rows(source: object, root: Path, rows: list[Row], settings: DataSettings, *, flags: bool = False) -> Listing:
+    """In the order of their paths, as class folders are, so that sorting a sheet changes nothing.
 
-def wanted_columns(settings: DataSettings, labelled: bool) -> dict[str, Column]:
-    wanted = {}
-    for role, named in settings.columns if labelled else [("path", settings.columns.path)]:
-        if named is not False:
-            names = [spreadsheets.header_key(named)] if named else USUAL_HEADERS[role]
-            hint = f" Name it with --set data.columns.{role}=HEADER."
-            wanted[role] = Column(names, required=bool(named) or role in ("path", "label"), hint=hint)
-    return wanted
-
-
-def list_rows(source: object, root: Path, rows: Iterable[Row], settings: DataSettings) -> Listing:
-    """In the order of their paths, as class folders are, so that sorting a sheet changes nothing."""
-    files: dict[str, tuple[int, LabelledFile]] = {}
-    skipped = []
+    With `flags` the labels come from 0/1 columns, which are classes if each row has exactly one.
+    """
+    cells = {row.get("label", "") for _, row in rows}
+    multi_label = settings.multi_label
+    if multi_label is None:
+        lacking = flags and any(cell in ("", label_sets.NO_FINDING) for cell in cells)
+        multi_label = lacking or any(label_sets.SEPARATOR in cell for cell in cells)
+    # Where no word says "none of the labels", an empty cell does.
+    empty_is_none = multi_label and not any(map(label_sets.says_none, cells))
+    numbered, skipped = [], []
     for number, row in rows:
-        if not row["path"]:
+        if row.get("path") == "":
             raise UserError(f"{source}, row {number}: has no path.")
-        path = normal_path(row["path"])
-        if row.get("label") == "":
+        path, label = normal_path(row["path"]) if "path" in row else f"row {number}", row.get("label", "")
+        if row.get("text") == "" or (row.get("label") == "" and not empty_is_none):
             skipped.append(path)
             continue
-        file = LabelledFile(
-            path, row.get("label", ""), _split(row, f"{source}, row {number}"), row.get("group", "").casefold() or None
-        )
-        first, earlier = files.setdefault(path, (number, file))
-        if earlier != file:
-            raise UserError(f"{source}: rows {first} and {number} both list '{path}', and disagree about it.")
-    if not files:
-        raise UserError(f"{source}: has no row with {'a label' if skipped else 'an image'}.")
-    listed = sorted((file for _, file in files.values()), key=lambda file: file.path.split("/"))
-    _check_groups(source, listed)
-    return Listing(root, _settle_case_variants(source, listed, settings.case_variants), skipped)
+        label = label_sets.joined(label_sets.parts_of(label)) if multi_label else label
+        split, group = _split(row, f"{source}, row {number}"), row.get("group", "").casefold() or None
+        numbered.append((number, LabelledFile(path, label, split, group, row.get("text"))))
+    if not numbered:
+        raise UserError(f"{source}: has no row with {'a label' if skipped else 'an image or a text'}.")
+    files = _each_once(source, numbered)
+    _check_groups(source, files)
+    listing = Listing(root, _settle_case_variants(source, files, settings, multi_label), skipped, multi_label)
+    return replace(listing, files=texts.named_by_content(listing.files)) if listing.is_text else listing
 
 
 def split_named(name: str) -> str | None:
@@ -91,6 +76,22 @@ def with_stored_spelling(root: Path, rows: Iterable[Row]) -> Iterator[Row]:
     return ((number, row | {"path": row["path"] and stored(normal_path(row["path"]))}) for number, row in rows)
 
 
+def found_by_name(source: object, root: Path, rows: list[Row]) -> list[Row]:
+    """A table may give bare file names for images in subfolders, as ChestX-ray14's does."""
+    names = [row["path"] for _, row in rows if row["path"]]
+    if not root.is_dir() or any("/" in name or os.path.lexists(root / name) for name in names):
+        return rows
+    places = defaultdict(list)
+    for image in find_images(root)[0]:
+        places[image.name].append(str(image))
+    for name in (name for name in names if len(places[name]) > 1):
+        raise UserError(
+            f"{source}: '{name}' could be {some_of(places[name])}. Say where the paths start: "
+            "--set data.image_folder=FOLDER"
+        )
+    return [(number, row | {"path": next(iter(places[row["path"]]), row["path"])}) for number, row in rows]
+
+
 def _split(row: dict[str, str], where: str) -> str | None:
     if not (typed := row.get("split")):
         return None
@@ -113,16 +114,29 @@ def _check_groups(source: object, files: list[LabelledFile]) -> None:
         )
 
 
-def _settle_case_variants(source: object, files: list[LabelledFile], policy: str) -> list[LabelledFile]:
+def _each_once(source: object, numbered: list[tuple[int, LabelledFile]]) -> list[LabelledFile]:
+    files: dict[str, tuple[int, LabelledFile]] = {}
+    for number, file in numbered:
+        first, earlier = files.setdefault(file.path, (number, file))
+        if earlier != file:
+            raise UserError(f"{source}: rows {first} and {number} both list '{file.path}', and disagree about it.")
+    return sorted((file for _, file in files.values()), key=lambda file: file.path.split("/"))
+
+
+def _settle_case_variants(
+    source: object, files: list[LabelledFile], settings: DataSettings, multi_label: bool
+) -> list[LabelledFile]:
+    parts = {label: label_sets.classes_in([label], multi_label) for label in {file.label for file in files}}
     spellings = defaultdict(list)
-    for label, _ in Counter(file.label for file in files).most_common():
+    for label, _ in Counter(part for file in files for part in parts[file.label]).most_common():
         spellings[label.casefold()].append(label)
     variants = next((labels for labels in spellings.values() if len(labels) > 1), None)
-    if not variants or policy == "keep":
+    if not variants or settings.case_variants == "keep":
         return files
-    if policy == "refuse":
+    if settings.case_variants == "refuse":
         raise UserError(
             f"{source}: the labels {some_of(variants)} differ only in letter case. Say whether they are one class, "
             "with --set data.case_variants=merge or data.case_variants=keep."
         )
-    return [file._replace(label=spellings[file.label.casefold()][0]) for file in files]
+    merged = {label: label_sets.joined(spellings[part.casefold()][0] for part in parts[label]) for label in parts}
+    return [file._replace(label=merged[file.label]) for file in files]

@@ -1,16 +1,19 @@
-"""What every source of data comes to: files on this machine, with their labels."""
+"""What every source of data comes to: files on this machine, or texts, with their labels."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from raytune_reg.data import label_sets
+
 
 class LabelledFile(NamedTuple):
     path: str
-    """From the listing's root, with forward slashes. It identifies the image."""
+    """From the listing's root, with forward slashes. It identifies the image. A text has a name in its place."""
     label: str
     split: str | None = None
     group: str | None = None
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,14 @@ class Listing:
     files: list[LabelledFile]
     skipped: list[str]
     """Hidden files, files that are not images, and images with no label."""
+    multi_label: bool = False
+    """Each label is then a set: see `label_sets`."""
+
+    @property
+    def is_text(self) -> bool:
+        return any(file.text is not None for file in self.files[:1])
+
+    def classes(self) -> list[str]:
+        """Those that the training rows have."""
+        labels = {file.label for file in self.files if file.split in (None, "train")}
+        return label_sets.classes_in(labels, self.multi_label)

@@ -13,13 +13,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raytune_reg.data import cache, spreadsheets
+from raytune_reg.data import cache, label_sets, spreadsheets
 from raytune_reg.data.label_tables import split_named
-from raytune_reg.data.spreadsheets import Column, Row
+from raytune_reg.data.spreadsheets import Column, Preview, Row
 from raytune_reg.errors import UserError, first_line, some_of
 
 _ROOT = b"raytune_reg.root"
 _FRAME = "frame.parquet"
+_BYTES = (pa.binary(), pa.large_binary())
 
 
 def store_frame(frame: Any) -> Path:
@@ -38,24 +39,36 @@ def store_frame(frame: Any) -> Path:
     )
 
 
+def preview(shard: Path) -> Preview:
+    with _explained(shard):
+        schema = pq.read_schema(shard)
+
+    def cells(index: int) -> list[str]:
+        kind = schema.field(index).type
+        with _explained(shard):
+            return [] if pa.types.is_nested(kind) or kind in _BYTES else _cells(pq.ParquetFile(shard), index)
+
+    return Preview(schema.names, cells, any(_is_image(field) or field.type in _BYTES for field in schema))
+
+
 def read_shards(base: Path, shards: list[str], wanted: Mapping[str, Column]) -> tuple[Path | None, list[Row]]:
     """The rows, and the folder that their paths start from, if it is not the tables' own."""
     with _explained(base / shards[0]):
         schema = pq.read_schema(base / shards[0])
-    # A struct with bytes is Hugging Face's image, whatever its name and the columns beside it.
-    inside = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
-    if len(inside) != 1:
+    inside = [field.name for field in schema if _is_image(field) and "path" in wanted]
+    if len(inside) != 1 and "path" in wanted:
         column = schema.field(
             spreadsheets.find_columns(schema.names, {"path": wanted["path"]}, base / shards[0])["path"]
         )
-        inside = [column.name] * (column.name in inside or column.type in (pa.binary(), pa.large_binary()))
+        inside = [column.name] * (column.name in inside or column.type in _BYTES)
     others = {role: wanted[role] for role in wanted if role != "path" or not inside}
     rows = []
     for name, split in zip(shards, _splits_by_name(base, shards), strict=True):
         with _explained(base / name):
             for number, row in _rows(base / name, others):
-                if inside or any(row.values()):
-                    rows.append((number, {"split": split, "path": f"{name}/{number - 1:07}"} | row))
+                if inside or "text" in row or any(row.values()):
+                    unpacked = {"path": f"{name}/{number - 1:07}"} if inside else {}
+                    rows.append((number, {"split": split, **unpacked, **row}))
     if not inside:
         root = (schema.metadata or {}).get(_ROOT)
         return Path(os.fsdecode(root)) if root else None, rows
@@ -71,10 +84,19 @@ def _explained(source: object) -> Iterator[None]:
         raise UserError(f"{source}: cannot use this table: {first_line(error)}") from None
 
 
+def _is_image(field: pa.Field) -> bool:
+    """A struct with bytes is Hugging Face's image, whatever its name and the columns beside it."""
+    return pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+
+
 def _as_arrow(column: pd.Series) -> pa.Array:
     """Paths and mixed values become text."""
     kept = column.map(lambda cell: isinstance(cell, bytes) or (isinstance(cell, dict) and "bytes" in cell)).all()
-    return pa.array(column if kept or column.dtype != object else column.map(str, na_action="ignore"), from_pandas=True)
+    return pa.array(column if kept or column.dtype != object else column.map(_as_text, "ignore"), from_pandas=True)
+
+
+def _as_text(cell: Any) -> str:
+    return label_sets.joined(map(str, cell)) if pd.api.types.is_list_like(cell) else str(cell)
 
 
 def _splits_by_name(base: Path, shards: list[str]) -> list[str]:
@@ -88,19 +110,29 @@ def _splits_by_name(base: Path, shards: list[str]) -> list[str]:
 
 def _rows(shard: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
     file = pq.ParquetFile(shard)
-    schema = file.schema_arrow
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    columns = {}
-    for role, index in spreadsheets.find_columns(schema.names, wanted, shard).items():
-        values = file.read([schema.names[index]])[0]
-        cells = values.cast(pa.string()).to_pylist()
-        if names := features.get(schema.names[index], {}).get("names"):  # and -1 for no label
-            cells = list(map({str(number): label for number, label in enumerate(names)}.get, cells))
-        missing = values.is_null(nan_is_null=True).to_pylist()
-        columns[role] = [spreadsheets.tidy("" if gap else cell or "") for cell, gap in zip(cells, missing, strict=True)]
+    found = spreadsheets.find_columns(file.schema_arrow.names, wanted, shard)
+    columns = {role: _cells(file, index) for role, index in found.items()}
     return (
         (index + 1, {role: cells[index] for role, cells in columns.items()}) for index in range(file.metadata.num_rows)
     )
+
+
+def _cells(file: pq.ParquetFile, index: int) -> list[str]:
+    """As a spreadsheet would hold them: class names for Hugging Face's numbers, and `A|B` for a list."""
+    schema, values = file.schema_arrow, file.read([file.schema_arrow.names[index]])[0]
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    feature = features.get(schema.names[index], {})
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    names = {str(number): name for number, name in enumerate(feature.get("names", []))}
+
+    def spelled(cell: str | None) -> str:
+        return spreadsheets.tidy(names.get(cell or "", "") if names else cell or "")  # -1 is no label
+
+    if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+        sets = values.cast(pa.large_list(pa.string())).to_pylist()
+        return [label_sets.joined(map(spelled, cells or [])) for cells in sets]
+    missing, cells = values.is_null(nan_is_null=True).to_pylist(), values.cast(pa.string()).to_pylist()
+    return ["" if gap else spelled(cell) for cell, gap in zip(cells, missing, strict=True)]
 
 
 def _unpack(base: Path, shards: list[str], column: str, folder: Path) -> None:

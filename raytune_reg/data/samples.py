@@ -1,6 +1,8 @@
-"""The one table of a run: each image with its label and split."""
+"""The one table of a run: each image, or text, with its label and split."""
 
+import itertools
 import os
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +11,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from raytune_reg.data import decoding, duplicates, sources
+from raytune_reg.data import decoding, duplicates, label_sets, sources, texts
 from raytune_reg.data.corrections import corrected_labels
-from raytune_reg.data.listing import LabelledFile
-from raytune_reg.data.splitting import UNUSED, Indices, cut_splits
+from raytune_reg.data.label_sets import Labels
+from raytune_reg.data.listing import Listing
+from raytune_reg.data.splitting import UNUSED, cut_splits
 from raytune_reg.data.survey import survey
 from raytune_reg.errors import UserError, did_you_mean, some_of
 from raytune_reg.settings import DataSettings
 
 MAX_CLASSES = 10_000
-STORED_COLUMNS = ["path", "label", "split", "digest"]
+_STORED_COLUMNS = ["path", "label", "split", "digest"]
+_MULTI_LABEL = b"raytune_reg.multi_label"
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,27 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """path, label, split and the survey's columns. An image's id is its position within its split."""
+    """path, label, split, the survey's columns and `group`, which duplicates share. An id is a position in a split."""
     skipped: list[str]
-    true_train_labels: Indices
+    true_train_labels: Labels
     """Before any noise was injected. Only reports may use them."""
+    multi_label: bool = False
     relabelled: int = 0
     dropped: int = 0
     """By the user's corrections."""
+
+    @property
+    def is_text(self) -> bool:
+        return "text" in self.table.column_names
+
+    @property
+    def noun(self) -> str:
+        return "texts" if self.is_text else "images"
+
+    def stored(self) -> pa.Table:
+        """What a run folder keeps."""
+        table = self.table.select(_STORED_COLUMNS + ["text"] * self.is_text)
+        return table.replace_schema_metadata({_MULTI_LABEL: b"true"} if self.multi_label else None)
 
     def count(self, split: str) -> int:
         return len(self.column(split, "split"))
@@ -41,15 +60,14 @@ class Samples:
     def files(self, split: str) -> list[str]:
         return full_paths(self.root, self.column(split, "path").to_pylist())
 
-    def labels(self, split: str) -> Indices:
-        positions = pc.index_in(self.column(split, "label"), pa.array(self.classes))
-        return positions.to_numpy().astype(np.int64)
+    def labels(self, split: str) -> Labels:
+        return label_sets.encode(self.column(split, "label"), self.classes, self.multi_label)
 
     def column(self, split: str, name: str) -> pa.ChunkedArray:
         return self.table[name].filter(pc.equal(self.table["split"], split))
 
-    def with_labels(self, split: str, labels: Indices) -> "Samples":
-        names = pa.array([self.classes[label] for label in labels], pa.string())
+    def with_labels(self, split: str, labels: Labels) -> "Samples":
+        names = pa.array(label_sets.decode(labels, self.classes), pa.string())
         rows = pc.equal(self.table["split"], split).combine_chunks()
         column = pc.replace_with_mask(self.table["label"], rows, names)
         return replace(self, table=self.table.set_column(1, "label", column))
@@ -58,45 +76,59 @@ class Samples:
         digests = [digest for split in splits for digest in self.column(split, "digest").to_pylist()]
         return decoding.decode_cached([file for split in splits for file in self.files(split)], digests, view)
 
+    def embed(self, splits: Sequence[str], encoder: str) -> NDArray[np.float32]:
+        """All rows in use are embedded together, so that a run with other splits finds them in the cache."""
+        used = self.table.filter(pc.field("split") != UNUSED)
+        rows = np.concatenate([np.flatnonzero(used["split"].to_numpy() == split) for split in splits])
+        return np.asarray(texts.embed_cached(encoder, used["text"].to_pylist())[rows])
+
     def refuse_unreadable(self) -> None:
         used = self.table.filter(pc.field("split") != UNUSED)
         decoding.refuse_unreadable(full_paths(self.root, used["path"].to_pylist()), used["error"].to_pylist())
 
 
 def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
-    """A run that resumes gives its `earlier` table, and keeps those splits if the files are the same."""
-    listing = sources.list_source(settings)
-    source, paths = settings.path or listing.root, [file.path for file in listing.files]
-    classes = sorted({file.label for file in listing.files if file.split in (None, "train")})
+    """A run that resumes gives its `earlier` table. It keeps its task, and its splits if the files are the same."""
+    if earlier and settings.multi_label is None:
+        settings = settings.model_copy(update={"multi_label": _MULTI_LABEL in (earlier.schema.metadata or {})})
+    return samples_of(sources.list_source(settings), settings, seed, earlier)
+
+
+def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
+    source, paths, classes = settings.path or listing.root, [file.path for file in listing.files], listing.classes()
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = f"only {some_of(classes)}" if len(classes) == 1 else f"{len(classes):,}"
         hint = sources.table_hint(source, listing)
         raise UserError(f"{source}: training needs 2 to {MAX_CLASSES:,} classes with images; found {found}.{hint}")
-    labels = label_indices(listing.root, listing.files, classes, "the training images")
-    table = survey(full_paths(listing.root, paths), near=settings.near_duplicates)
+    names = known_labels(listing, classes, "the training images")
+    if listing.is_text:
+        table = texts.survey([file.text or "" for file in listing.files], near=settings.near_duplicates)
+    else:
+        table = survey(full_paths(listing.root, paths), near=settings.near_duplicates)
+    together = [table["twins"].to_pylist(), [file.group for file in listing.files]]
+    groups = duplicates.components(len(paths), list(map(duplicates.same_values, together)))
 
     if earlier and earlier["path"].to_pylist() == paths:
         splits = earlier["split"].to_numpy()
     else:
-        together = [table["twins"].to_pylist(), [file.group for file in listing.files]]
-        groups = duplicates.components(len(paths), list(map(duplicates.same_values, together)))
         given = np.array([file.split or "train" for file in listing.files], dtype=object)
-        splits = cut_splits(given, labels, groups, settings, seed)
+        labels = label_sets.encode(pa.array(names, pa.string()), classes, listing.multi_label)
+        splits = cut_splits(given, label_sets.strata(labels), groups, settings, seed)
 
-    # After the cut, so that a corrected run has the splits of the run before it.
-    names, relabelled, dropped = [classes[label] for label in labels], 0, 0
-    if settings.corrections:
-        corrected = corrected_labels(settings.corrections, paths, names)
+    relabelled, dropped = 0, 0
+    if settings.corrections:  # after the cut, so that a corrected run has the splits of the run before it
+        corrected = corrected_labels(settings.corrections, paths, names, listing.multi_label)
         relabelled = sum(new not in (None, old) for new, old in zip(corrected, names, strict=True))
-        names, dropped = [new or old for new, old in zip(corrected, names, strict=True)], corrected.count(None)
-        splits = np.where([new is None for new in corrected], UNUSED, splits)
-        classes = sorted({name for name, split in zip(names, splits, strict=True) if split != UNUSED})
-        if len({name for name, split in zip(names, splits, strict=True) if split == "train"}) < 2:
+        names = [old if new is None else new for new, old in zip(corrected, names, strict=True)]
+        dropped, splits = corrected.count(None), np.where([new is None for new in corrected], UNUSED, splits)
+        classes = label_sets.classes_in(itertools.compress(names, splits != UNUSED), listing.multi_label)
+        if len(label_sets.classes_in(itertools.compress(names, splits == "train"), listing.multi_label)) < 2:
             raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
     for position, column in enumerate([paths, names, splits.tolist()]):
-        table = table.add_column(position, STORED_COLUMNS[position], pa.array(column, pa.string()))
-    samples = Samples(listing.root, classes, table.combine_chunks(), listing.skipped, labels, relabelled, dropped)
-    return replace(samples, true_train_labels=samples.labels("train"))
+        table = table.add_column(position, _STORED_COLUMNS[position], pa.array(column, pa.string()))
+    table = table.append_column("group", pa.array(groups)).combine_chunks()
+    truth = label_sets.encode(table["label"].filter(splits == "train"), classes, listing.multi_label)
+    return Samples(listing.root, classes, table, listing.skipped, truth, listing.multi_label, relabelled, dropped)
 
 
 def full_paths(root: Path, paths: Sequence[str]) -> list[str]:
@@ -104,14 +136,16 @@ def full_paths(root: Path, paths: Sequence[str]) -> list[str]:
     return [os.path.join(folder, path) for path in paths]  # noqa: PTH118 (a Path for each of many files is slow)
 
 
-def label_indices(root: Path, files: Sequence[LabelledFile], classes: list[str], owner: str) -> Indices:
-    """A label matches its class in any letter case, unless two classes differ in nothing else."""
-    exact, loose = {name: position for position, name in enumerate(classes)}, defaultdict(list)
-    for name, position in exact.items():
-        loose[name.casefold()].append(position)
-    for file in (file for file in files if file.label not in exact):
-        if len(matches := loose[file.label.casefold()]) != 1:
-            hint = did_you_mean(file.label, classes)
-            raise UserError(f"{root / file.path}: '{file.label}' is not a class of {owner}.{hint}")
-        exact[file.label] = matches[0]
-    return np.array([exact[file.label] for file in files], dtype=np.int64)
+def known_labels(listing: Listing, classes: list[str], owner: str) -> list[str]:
+    """Each row's label as `classes` spells it. Letter case does not count, unless two differ in nothing else."""
+    exact, loose = set(classes), defaultdict(list)
+    for name in classes:
+        loose[name.casefold()].append(name)
+    spelled = {}
+    for file in (file for file in listing.files if file.label not in spelled):
+        parts = label_sets.classes_in([file.label], listing.multi_label)
+        for part in (part for part in parts if part not in exact and len(loose[part.casefold()]) != 1):
+            where = listing.root / file.path if file.text is None else repr(textwrap.shorten(file.text, 60))
+            raise UserError(f"{where}: '{part}' is not a class of {owner}.{did_you_mean(part, classes)}")
+        spelled[file.label] = label_sets.joined(part if part in exact else loose[part.casefold()][0] for part in parts)
+    return [spelled[file.label] for file in listing.files]

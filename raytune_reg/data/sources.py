@@ -1,20 +1,27 @@
 """Tells what kind of source `data.path` is, and lists it."""
 
+import itertools
 import posixpath
 from dataclasses import replace
 from pathlib import Path
 
-from raytune_reg.data import buckets, cache, folders, label_tables, parquet, spreadsheets
+from raytune_reg.data import buckets, cache, folders, label_tables, layouts, parquet, spreadsheets
 from raytune_reg.data.demo import demo_folder
 from raytune_reg.data.listing import LabelledFile, Listing
 from raytune_reg.errors import UserError
 from raytune_reg.settings import TORCHVISION, DataSettings
+from raytune_reg.text import read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xls", ".xlsx", ".ods")
 
 
 def list_source(settings: DataSettings, *, labelled: bool = True) -> Listing:
     """Without `labelled`, it lists every image, and their labels may be empty."""
+    listing = _list_source(settings, labelled)
+    return replace(listing, multi_label=True) if settings.multi_label else listing
+
+
+def _list_source(settings: DataSettings, labelled: bool) -> Listing:
     address = settings.path or str(demo_folder())
     if address.startswith(TORCHVISION):
         from raytune_reg.data.named_sets import list_named_set  # only these need torch
@@ -55,20 +62,57 @@ def table_hint(address: object, listing: Listing) -> str:
     return f" If its labels are in a table, give that: --data {address}/{table}" if table else ""
 
 
+def holds_text(settings: DataSettings) -> bool:
+    """Without listing any images."""
+    place = Path(settings.path or "")
+    if "://" in (settings.path or "") and place.suffix.lower() in TABLE_SUFFIXES:
+        place = buckets.mirror(settings.path or "")
+    if settings.path and place.is_dir():
+        place = next(itertools.chain(place.glob("*.parquet"), place.glob("data/*.parquet")), place)
+    return place.suffix.lower() in TABLE_SUFFIXES and place.is_file() and "text" in _columns_of(place, settings)
+
+
+def read_texts(table: Path, settings: DataSettings) -> list[str]:
+    """The text column of a table, in its order. A .txt file with no such header holds a text on each line."""
+    wanted = {"text": layouts.column_for("text", settings.columns)}
+    if _is_parquet(table.name):
+        return [row["text"] for _, row in parquet.read_shards(table.parent, [table.name], wanted)[1]]
+    if table.suffix.lower() == ".txt":
+        lines = [line for line in map(spreadsheets.tidy, read_text(table).splitlines()) if line]
+        if not any(spreadsheets.matches(line.split("\t"), wanted["text"]) for line in lines[:1] if "\t" in line):
+            return lines
+    return [row["text"] for _, row in spreadsheets.read_rows(table, wanted)]
+
+
+def _is_parquet(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".pq"))
+
+
+def _columns_of(file: Path, settings: DataSettings) -> dict[str, spreadsheets.Column]:
+    likely = layouts.usual_columns(settings.columns)
+    table = parquet.preview(file) if _is_parquet(file.name) else spreadsheets.preview(file, likely)
+    return layouts.choose_columns(table, settings.columns, settings.image_folder or str(file.parent))
+
+
 def _list_tables(address: str, base: Path, names: list[str], settings: DataSettings, labelled: bool) -> Listing:
-    wanted, root = label_tables.wanted_columns(settings, labelled), None
-    if names[0].lower().endswith((".parquet", ".pq")):
+    first, root = base / names[0], None
+    wanted = _columns_of(first, settings) if labelled else {"path": layouts.column_for("path", settings.columns)}
+    if _is_parquet(first.name):
         root, rows = parquet.read_shards(base, names, wanted)
     else:
-        rows = list(spreadsheets.read_rows(base / names[0], wanted))
+        rows = list(spreadsheets.read_rows(first, wanted))
+    flags = layouts.has_flags(wanted)
+    rows = layouts.with_flags_joined(address, rows) if flags else rows
+    if "text" in wanted:
+        return label_tables.list_rows(address, base, rows, settings, flags=flags)
+
     beside = address.rpartition("/")[0] if "://" in address else str(base)
     place = settings.image_folder or str(root or beside)
     if "://" in place:
-        listing = label_tables.list_rows(address, base, rows, settings)
+        listing = label_tables.list_rows(address, base, rows, settings, flags=flags)
         return replace(listing, root=buckets.mirror(place, [file.path for file in listing.files]))
-    listing = label_tables.list_rows(
-        address, Path(place), label_tables.with_stored_spelling(Path(place), rows), settings
-    )
+    rows = label_tables.found_by_name(address, Path(place), list(label_tables.with_stored_spelling(Path(place), rows)))
+    listing = label_tables.list_rows(address, Path(place), rows, settings, flags=flags)
     if labelled and not any(Path(place, file.path).exists() for file in listing.files):
         raise UserError(
             f"{address}: none of its images exists, such as {Path(place, listing.files[0].path)}. "

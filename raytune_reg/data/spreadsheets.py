@@ -5,8 +5,10 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from raytune_reg.data.folders import IMAGE_SUFFIXES
@@ -27,17 +29,31 @@ class Column:
     """Headers by preference. Those in one string, separated by spaces, are equally good."""
     required: bool = True
     hint: str = ""
+    exact: str | None = None
+    """A header that needs no other match: C++ and C# have the same key."""
+    free_text: bool = False
+    """Its cells may run over several lines."""
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A table before its columns are chosen."""
+
+    header: list[str]
+    cells: Callable[[int], list[str]]
+    """Of the column at that position."""
+    holds_images: bool = False
 
 
 def find_columns(header: Sequence[str], wanted: Mapping[str, Column], source: object) -> dict[str, int]:
     found = {}
     for role, column in wanted.items():
-        matches = _matches(header, column)
-        if len(matches) > 1:
-            names = some_of([header[index] for index in matches])
+        fitting = matches(header, column)
+        if len(fitting) > 1:
+            names = some_of([header[index] for index in fitting])
             raise UserError(f"{source}: any of {names} could be the {role} column.{column.hint}")
-        if matches:
-            found[role] = matches[0]
+        if fitting:
+            found[role] = fitting[0]
         elif column.required:
             raise UserError(
                 f"{source}: no header names the {role} column; found {some_of(header, 12) or 'none'}.{column.hint}"
@@ -45,25 +61,45 @@ def find_columns(header: Sequence[str], wanted: Mapping[str, Column], source: ob
     return found
 
 
+def preview(path: Path, likely: Mapping[str, Column]) -> Preview:
+    with _opened(path) as text:
+        delimiter, header_row, header = _find_header(text, likely)
+
+    @cache
+    def rows() -> list[list[str]]:
+        with _opened(path) as text:
+            return [cells for _, cells in itertools.islice(_parse(text, delimiter), header_row, None)]
+
+    return Preview(header, lambda index: [cells[index] for cells in rows() if index < len(cells)])
+
+
 def read_rows(path: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
     """Of a CSV or TSV file. Rows above the header, and empty ones, are passed over."""
-    text = read_text(path)
-    if "\0" in text:
-        raise UserError(f"{path}: is not a text table. Save it as CSV.")
-    try:
+    free = [role for role, column in wanted.items() if column.free_text]
+    with _opened(path) as text:
         delimiter, header_row, header = _find_header(text, wanted)
-        columns = find_columns(header, wanted, path)
+        columns, well_quoted = find_columns(header, wanted, path), cache(lambda: _quotes_pair_up(text, delimiter))
         for number, cells in itertools.islice(_parse(text, delimiter), header_row, None):
             if any(cells[len(header) :]):
                 raise UserError(
                     f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
                 )
             row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-            swallowed = (_IMAGE_NAME.search(cell.partition("\n")[2]) for cell in cells if "\n" in cell)
-            if any("\n" in cell for cell in row.values()) or any(swallowed):
+            later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
+            swallowed = later_lines and (not well_quoted() if free else any(map(_IMAGE_NAME.search, later_lines)))
+            if swallowed or any("\n" in cell for role, cell in row.items() if role not in free):
                 raise UserError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
-            if any(row.values()) and cells != header:  # tables that were joined repeat it
+            if any(cells if free else row.values()) and cells != header:  # tables that were joined repeat it
                 yield number, row
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[str]:
+    text = read_text(path)
+    if "\0" in text:
+        raise UserError(f"{path}: is not a text table. Save it as CSV.")
+    try:
+        yield text
     except csv.Error as error:
         raise UserError(f"{path}: not a valid table: {error}. Is a quote left open?") from None
 
@@ -76,15 +112,24 @@ def header_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", tidy(name).casefold())
 
 
-def _matches(header: Sequence[str], column: Column) -> list[int]:
+def matches(header: Sequence[str], column: Column) -> list[int]:
+    if column.exact in header:
+        return [index for index, name in enumerate(header) if name == column.exact]
     keys = list(map(header_key, header))
     tiers = ([index for index, key in enumerate(keys) if key in tier.split()] for tier in column.names)
     return next(filter(None, tiers), [])
 
 
-def _parse(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _parse(text: str, delimiter: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict)
     return ((number, list(map(tidy, cells))) for number, cells in enumerate(reader, 1))
+
+
+def _quotes_pair_up(text: str, delimiter: str) -> bool:
+    try:
+        return all(_parse(text, delimiter, strict=True))
+    except csv.Error:
+        return False
 
 
 def _find_header(text: str, wanted: Mapping[str, Column]) -> tuple[str, int, list[str]]:
@@ -97,7 +142,7 @@ def _find_header(text: str, wanted: Mapping[str, Column]) -> tuple[str, int, lis
 
     def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
         _, number, cells = candidate
-        named = sum(bool(_matches(cells, column)) for column in wanted.values())
+        named = sum(bool(matches(cells, column)) for column in wanted.values())
         return named, 0 if named else len(cells), -number
 
     return max(candidates, key=merit, default=(",", 0, []))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,24 @@ def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
     return table
 
 
+def digests(files: Sequence[str]) -> list[str]:
+    """As the survey gives them, with no decoding. Empty for a file that cannot be read."""
+    return [digest for chunk in map_chunks(_digests, files, "Reading") for digest in chunk]
+
+
+def _digests(files: Sequence[str]) -> list[str]:
+    found = [""] * len(files)
+    for index, path in enumerate(files):
+        with suppress(OSError):
+            found[index] = _digest(path)
+    return found
+
+
+def _digest(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def _look_at(files: Sequence[str]) -> tuple[pa.Table, duplicates.Signatures]:
     rows, side = [], duplicates.THUMBNAIL_SIDE
     thumbnails = np.zeros((len(files), side, side, 3), np.uint8)
@@ -39,9 +58,7 @@ def _look_at(files: Sequence[str]) -> tuple[pa.Table, duplicates.Signatures]:
         try:
             image = open_image(path, 4 * side)
             thumbnails[index] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
-            with Path(path).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-            rows.append((digest, *image.info["size"], None))
+            rows.append((_digest(path), *image.info["size"], None))
         except Exception as error:
             rows.append(("", 0, 0, cause_of(error, path)))
     return pa.table(list(map(list, zip(*rows, strict=True))), schema=_SCHEMA), duplicates.signatures(thumbnails)

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from raytune_reg.methods.settings import MethodSettings
+from raytune_reg.models.choices import Criterion
+from raytune_reg.models.choices import cross_entropy as cross_entropy
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.settings import TrainSettings
 
@@ -27,7 +28,10 @@ class Setup:
     model: Classifier
     """With its starting weights, on its device."""
     labels: Tensor
-    """The given label of each training image, by id. After a probe, the one that it believes."""
+    """The given label of each training image, by id. After a probe, the one that it believes.
+
+    In multi-label data, a row of true and false.
+    """
     train: TrainSettings
     images: Callable[[Tensor], Tensor]
     """The training images with these ids, not augmented, as the model takes them."""
@@ -47,21 +51,19 @@ class Batch:
     features: Tensor
     """What the head reads."""
     targets: Tensor
-    """A distribution over the classes for each image."""
+    """A distribution over the classes for each image or, in multi-label data, a 0 or 1 for each label."""
     weights: Tensor
     """A factor on each image's loss; all ones give the plain mean."""
-    criterion: Callable[[Tensor, Tensor], Tensor]
+    criterion: Criterion
 
     def loss(self, logits: Tensor) -> Tensor:
         return (self.criterion(logits, self.targets) * self.weights).mean()
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.cross_entropy(logits, targets, reduction="none")
-
-
 def one_hot(labels: Tensor, logits: Tensor) -> Tensor:
-    """Unlike torch's, it checks no value on the host."""
+    """Unlike torch's, it checks no value on the host. Multi-label rows are targets already."""
+    if labels.ndim > 1:
+        return labels.to(logits)
     return torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
 
 

@@ -3,6 +3,7 @@
 Formula: with the probe's posterior q over the true class, the target is q^`sharpness`, scaled to sum to 1, and
     the image's weight is (max q)^`power`. Other methods see argmax q as the label. With `scale_lr`, the
     backbone's rate is divided by how much more than ResNet-18's its features move in one step of Adam.
+    Multi-label data keeps its given labels.
 Paper: none. Starting from a fitted head follows Kumar et al., "Fine-Tuning can Distort Pretrained Features and
     Underperform Out-of-Distribution", 2022.
 Ranges: `sharpness` 1 to 3, `power` 0 to 3.
@@ -23,8 +24,10 @@ class ProbeStart(Method):
         super().__init__(settings, setup)
         assert setup.probe
         posterior = setup.model.mean.new_tensor(setup.probe.posterior)
-        self.targets = (settings.sharpness * posterior.log()).softmax(1)
-        self.trust = posterior.amax(1) ** settings.power
+        self.targets, self.trust = posterior, posterior.new_ones(len(posterior))
+        if not setup.model.multi_label:
+            self.targets = (settings.sharpness * posterior.log()).softmax(1)
+            self.trust = posterior.amax(1) ** settings.power
         self.trust /= self.trust.mean()
         backbone = [name for name, stage in stage_of_parameters(setup.model).items() if stage != HEAD]
         self.factors = dict.fromkeys(backbone, setup.probe.lr_scale) if settings.scale_lr else {}

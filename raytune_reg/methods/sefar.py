@@ -4,7 +4,7 @@ Formula: L1 + L2 + λ·L3. L1 is the loss as the other methods make it. L2 is th
     W2 on K = F ∘ M, where F is the pooled feature and M a fresh binary mask for each image and step, with
     a share `sparsity` of zeros and no rescaling. L3 pulls softmax(W1·F / t) towards the detached
     softmax(W2·K / t), by KL divergence or mean squared error. W1 is exported, unless `predict_with` asks for
-    W2, as the ablation of the paper's Table 3 does.
+    W2, as the ablation of the paper's Table 3 does. `log_bounds` logs R1(F) and R2(K) after each epoch.
 Paper: "SEFAR: Sparse-feature-based Regularization for Fine-tuning on Limited Downstream Data".
 Ranges: `sparsity` 0.1 to 0.7, `temperature` t 0.5 to 10, `weight` λ 0.1 to 10.
 Departures: the paper leaves the direction of the KL divergence open; this is distillation's usual
@@ -17,8 +17,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raytune_reg import randomness
-from raytune_reg.methods.base import Batch, Method, Setup
+from raytune_reg.methods.base import Batch, Method, Setup, one_hot
 from raytune_reg.methods.settings import SefarSettings
+from raytune_reg.models import kernel_bounds
+from raytune_reg.models.choices import as_choices
 
 
 class Sefar(Method):
@@ -27,8 +29,10 @@ class Sefar(Method):
 
     def __init__(self, settings: SefarSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.seed = setup.train.seed
-        self.head = nn.Linear(setup.model.feature_width, len(setup.model.classes))
+        self.setup = setup
+        self.head = nn.Linear(setup.model.feature_width, len(setup.model.classes)).to(setup.model.mean.device)
+        for weight in self.head.parameters():  # if W1 starts at zero, a random teacher would only mislead it
+            weight.data *= setup.model.head[0].weight.any()
         self.mask_key = nn.Buffer(torch.tensor(0), persistent=False)
         # Between epochs W2 stands in for W1 in the model, to be validated and saved, and W1 waits here.
         self.lent = [] if settings.predict_with == "first" else list(setup.model.head[0].parameters())
@@ -38,18 +42,32 @@ class Sefar(Method):
     def start_epoch(self, epoch: int) -> None:
         for weight, kept in zip(self.lent, self.kept, strict=True):
             weight.copy_(kept)
-        self.mask_key.fill_(randomness.epoch_key(self.seed, "sefar", epoch))
+        self.mask_key.fill_(randomness.epoch_key(self.setup.train.seed, "sefar", epoch))
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
         sparse_logits = self.head(batch.features * self._masks(batch.ids))
-        student = (batch.logits / settings.temperature).log_softmax(1)
-        teacher = (sparse_logits.detach() / settings.temperature).log_softmax(1)
+        student, teacher = (
+            as_choices(logits / settings.temperature, self.setup.model.multi_label).log_softmax(1)
+            for logits in (batch.logits, sparse_logits.detach())
+        )
         if settings.divergence == "kl":
             gap = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
         else:
             gap = F.mse_loss(student.exp(), teacher.exp())
         return {"sparse_head": batch.loss(sparse_logits), "distillation": settings.weight * gap}
+
+    def metrics(self) -> dict[str, Tensor]:
+        if not self.settings.log_bounds:
+            return {}
+        model, ids = self.setup.model.eval(), kernel_bounds.sample_of(len(self.setup.labels))
+        outputs = [model(images) for images, _ in self.setup.batches(ids)]
+        logits, features = map(torch.cat, zip(*outputs, strict=True))
+        sparse, targets = (
+            kernel_bounds.masked(features, self.settings.sparsity),
+            one_hot(self.setup.labels[ids], logits),
+        )
+        return dict(zip(("R1", "R2"), kernel_bounds.kernel_bounds(features, sparse, targets), strict=True))
 
     def end_epoch(self) -> None:
         for weight, kept, second in zip(self.lent, self.kept, self.head.parameters(), strict=False):

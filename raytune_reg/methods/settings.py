@@ -30,6 +30,8 @@ class MethodSettings(Settings):
     """If one method freezes the backbone and none needs it, the head trains alone on cached features."""
     needs_probe: ClassVar[bool] = False
     """The trial then starts from the probe's head, and `Setup.probe` holds its findings."""
+    needs_one_class: ClassVar[bool] = True
+    """Multi-label data is then refused. Otherwise `criterion` gets a choice between no and yes for each label."""
 
     def in_effect(self, epoch: int, metrics: Scalars) -> object:
         """What of these settings acts on that epoch. Trials for which this is equal so far share their epochs.
@@ -55,6 +57,7 @@ class AplSettings(_OnOutputs):
 
 class BallSettings(MethodSettings):
     decides = (RADII,)
+    needs_one_class = False
     head_radius: Positive | None = 10.0
     norm: Literal["frobenius", "mars"] = "frobenius"
     clip_batch_norm: bool = True
@@ -117,18 +120,21 @@ class GceSettings(_OnOutputs):
 
 
 class L2SpSettings(MethodSettings):
+    needs_one_class = False
     weight: NonNegative = 0.1
     head_weight: NonNegative = 0.01
 
 
 class LabelSmoothingSettings(_OnOutputs):
     decides = (LOSS,)
+    needs_one_class = False
     amount: Share = 0.1
 
 
 class LinearProbeSettings(_OnOutputs):
     decides = (TRAINED_LAYERS,)
     freezes_backbone = True
+    needs_one_class = False
 
 
 class PgmSettings(BallSettings):
@@ -140,6 +146,7 @@ class PgmSettings(BallSettings):
 
 class ProbeStartSettings(_OnOutputs):
     needs_probe = True
+    needs_one_class = False
     sharpness: Positive = 2.0
     power: NonNegative = 1.5
     scale_lr: bool = True
@@ -165,11 +172,13 @@ class SceSettings(_OnOutputs):
 
 
 class SefarSettings(_OnOutputs):
+    needs_one_class = False
     sparsity: Share = 0.3
     temperature: Positive = 1.0
     weight: NonNegative = 1.0
     divergence: Literal["kl", "mse"] = "kl"
     predict_with: Literal["first", "second", "masked_second"] = "first"
+    log_bounds: bool = False
 
 
 class SelfLabelingSettings(_OnOutputs):
@@ -190,6 +199,7 @@ class SelfLabelingSettings(_OnOutputs):
 
 class SurgicalSettings(MethodSettings):
     decides = (TRAINED_LAYERS,)
+    needs_one_class = False
     block: Literal[1, 2, 3, 4, "auto"] = "auto"
 
 

@@ -10,10 +10,10 @@ Departures: the ratios are measured on 64 images, for the backbone's weight matr
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from raytune_reg.methods.base import Method, Setup
 from raytune_reg.methods.settings import SurgicalSettings
+from raytune_reg.models import choices
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
 
 _PROBE_IMAGES = 64
@@ -50,9 +50,10 @@ class Surgical(Method):
     def _gradient_ratios(self, weights: dict[str, torch.Tensor]) -> dict[str, float]:
         setup, tensors = self.setup, list(weights.values())
         ids = np.random.default_rng([setup.train.seed, self.epoch, 1]).permutation(len(setup.labels))
+        criterion = choices.for_task(choices.cross_entropy, setup.model.multi_label)
         totals = [torch.zeros_like(weight) for weight in tensors]
         for images, labels in setup.batches(torch.from_numpy(ids[:_PROBE_IMAGES])):
-            loss = F.cross_entropy(setup.model.eval()(images).logits, labels, reduction="sum")
+            loss = criterion(setup.model.eval()(images).logits, labels).sum()
             torch._foreach_add_(totals, torch.autograd.grad(loss, tensors, materialize_grads=True))
         return {
             name: (total.norm() / w.norm()).item() for (name, w), total in zip(weights.items(), totals, strict=True)

@@ -6,6 +6,8 @@ import timm.data
 import torch
 from torch import Tensor, nn
 
+from raytune_reg.models.text_mlp import TextMlp
+
 
 class Outputs(NamedTuple):
     logits: Tensor
@@ -17,11 +19,12 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, net: nn.Module, classes: list[str], image_size: int) -> None:
+    def __init__(self, net: nn.Module, classes: list[str], image_size: int, multi_label: bool = False) -> None:
         super().__init__()
         self.net: Any = net
         self.classes = classes
         self.image_size = image_size
+        self.multi_label = multi_label
         preprocessing = timm.data.resolve_model_data_config(net)
         self.interpolation: str = preprocessing["interpolation"]
         for name in "mean", "std":
@@ -30,7 +33,7 @@ class Classifier(nn.Module):
     @property
     def head(self) -> list[nn.Linear | nn.Conv2d]:
         """The layers that give the logits. A distilled model has two."""
-        found = self.net.get_classifier()
+        found = self.net.get_classifier() if hasattr(self.net, "get_classifier") else self.net
         return [
             [layer for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
             for part in (found if isinstance(found, tuple | list) else [found])
@@ -40,6 +43,10 @@ class Classifier(nn.Module):
     def feature_width(self) -> int:
         return self.head[0].weight.shape[1]
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return 3, self.image_size, self.image_size
+
     def forward(self, images: Tensor) -> Outputs:
         """Takes [count, 3, size, size] from 0 to 255. Under autocast, too, the outputs have the weights' dtype."""
         # Listening at the head works for every model; `pre_logits` misses some heads' last steps.
@@ -48,3 +55,21 @@ class Classifier(nn.Module):
             logits = self.net((images - self.mean) / self.std)
         features = seen[0].flatten(2).mean(2) if seen[0].ndim > 2 else seen[0]
         return Outputs(logits.to(self.mean.dtype), features.to(self.mean.dtype))
+
+
+class TextClassifier(Classifier):
+    """Takes sentence embeddings in place of pixels."""
+
+    def __init__(self, net: TextMlp, classes: list[str], image_size: int, multi_label: bool = False) -> None:
+        super().__init__(net, classes, image_size, multi_label)
+        self.mean, self.std = torch.zeros(1), torch.ones(1)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (self.net.embedding_width,)
+
+
+def wrap(net: nn.Module, classes: list[str], image_size: int, multi_label: bool) -> Classifier:
+    if isinstance(net, TextMlp):
+        return TextClassifier(net, classes, image_size, multi_label)
+    return Classifier(net, classes, image_size, multi_label)

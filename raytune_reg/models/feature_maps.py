@@ -42,4 +42,4 @@ class FeatureMaps:
 
     def _by_channel(self, output: Tensor) -> Tensor:
         output = output.movedim(-1, 1) if output.ndim == 3 or self._channels_last else output
-        return output.flatten(2).to(self.model.mean.dtype)
+        return output.reshape(*output.shape[:2], -1).to(self.model.mean.dtype)

@@ -18,7 +18,7 @@ _TOLERANCE = {True: 1e-4, False: 1e-2}
 def for_inference(model: Classifier, device: str) -> Classifier:
     """Folds each BatchNorm into the convolution before it."""
     fast = copy.deepcopy(model).to(device).eval().requires_grad_(False)
-    noise = torch.rand(1, 3, model.image_size, model.image_size, generator=torch.Generator().manual_seed(0))
+    noise = torch.rand(1, *model.input_shape, generator=torch.Generator().manual_seed(0))
     example = 255 * noise.to(fast.mean)
     expected, pairs = _run_and_pair_layers(fast, example)
     for name, conv in pairs.items():

@@ -44,6 +44,11 @@ class Beliefs:
     def suspects(self) -> Tensor:
         return self.doubts > SUSPECT_ABOVE
 
+    @property
+    def alternatives(self) -> Tensor:
+        """The likeliest class other than the given one."""
+        return (self.posterior + 1e-9 * self.from_image).scatter(1, self.labels[:, None], -1.0).argmax(1)
+
 
 def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = None) -> Beliefs:
     """Higher scores mean likelier classes, on any scale. A `known` transition matrix is not fitted again."""

@@ -1,32 +1,39 @@
 """Creates the model that training starts from, and saves and loads the one that it ends with."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import timm
 import torch
-from timm.models import save_for_hf, split_model_name_tag
+from timm.models import PretrainedCfg, save_for_hf, split_model_name_tag
 
 from raytune_reg.errors import UserError, did_you_mean, first_line
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.classifier import Classifier, TextClassifier, wrap
+from raytune_reg.models.weight_files import load_backbone
 from raytune_reg.settings import ModelSettings
 
+_OWN_CLASS = "A class of your own must be registered first: raytune-reg --import FILE.py COMMAND."
 
-def create_classifier(settings: ModelSettings, classes: list[str], seed: int) -> Classifier:
+
+def create_classifier(settings: ModelSettings, classes: list[str], seed: int, multi_label: bool = False) -> Classifier:
     """Downloads the weights if need be. The head is new, unless it was trained on these very classes."""
     _check_name(settings.name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         net = _create_net(settings, len(classes))
+        _describe_for_timm(net, settings.name, len(classes))
         source = net.pretrained_cfg
-        model = Classifier(net, classes, settings.image_size or source["input_size"][-1])
+        model = wrap(net, classes, settings.image_size or source["input_size"][-1], multi_label)
+        if settings.weights:
+            load_backbone(model, settings.weights)
         if source.get("num_classes") == len(classes) and source.get("label_names") != classes:
             for layer in model.head:
                 layer.reset_parameters()
     try:
         with torch.no_grad():
-            model.eval()(torch.zeros(1, 3, model.image_size, model.image_size))
+            model.eval()(torch.zeros(1, *model.input_shape))
     except (RuntimeError, AssertionError, ValueError) as error:
         raise UserError(
             f"model.image_size: '{settings.name}' cannot take RGB images of {model.image_size} px: " + first_line(error)
@@ -36,11 +43,12 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int) ->
 
 def save_classifier(model: Classifier, folder: Path) -> None:
     """In timm's own layout, with the preprocessing that validation used."""
-    size = model.image_size
+    size, spelled_out = model.image_size, ("encoder", "embedding_width") * isinstance(model, TextClassifier)
     save_for_hf(
         model.net,
         str(folder),
-        model_config={"label_names": model.classes},
+        model_config={"label_names": model.classes, "multi_label": model.multi_label},
+        model_args={name: getattr(model.net, name) for name in spelled_out},
         data_config={"input_size": (3, size, size), "crop_pct": 1.0, "crop_mode": "center"},
         safe_serialization=True,
     )
@@ -51,14 +59,17 @@ def load_classifier(folder: Path) -> Classifier:
     try:
         net: Any = timm.create_model(f"local-dir:{folder}")
         net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
-        saved = net.pretrained_cfg
-        return Classifier(net, saved["label_names"], saved["input_size"][-1]).eval()
+        saved = json.loads((folder / "config.json").read_bytes())
+        size = saved["pretrained_cfg"]["input_size"][-1]
+        return wrap(net, saved["label_names"], size, saved.get("multi_label", False)).eval()
     except Exception as error:  # timm, json and safetensors each have their own
-        raise UserError(f"{folder}: not a model that a run exported: {first_line(error)}") from None
+        hint = f" {_OWN_CLASS}" * str(error).startswith("Unknown model")
+        raise UserError(f"{folder}: not a model that a run exported: {first_line(error)}{hint}") from None
 
 
 def _create_net(settings: ModelSettings, classes: int) -> Any:
-    arguments: dict[str, Any] = {**settings.args, "pretrained": settings.pretrained, "num_classes": classes}
+    pretrained = settings.pretrained and not settings.weights
+    arguments: dict[str, Any] = {**settings.args, "pretrained": pretrained, "num_classes": classes}
     try:
         try:
             return timm.create_model(settings.name, **{"img_size": settings.image_size, **arguments})
@@ -70,6 +81,13 @@ def _create_net(settings: ModelSettings, classes: int) -> Any:
         raise UserError(f"model.name: cannot load '{settings.name}': {first_line(error)}{hint}") from None
 
 
+def _describe_for_timm(net: Any, name: str, classes: int) -> None:
+    """A plain module that a user registers lacks what timm's own say about themselves."""
+    if not hasattr(net, "pretrained_cfg"):
+        net.pretrained_cfg = PretrainedCfg(architecture=name, num_classes=0).to_dict()
+    net.num_classes, net.num_features = classes, getattr(net, "num_features", None)
+
+
 def _check_name(name: str) -> None:
     if name.startswith(("local-dir:", "hf-hub:", "hf_hub:")):
         return
@@ -77,5 +95,6 @@ def _check_name(name: str) -> None:
     if not timm.is_model(architecture) or (tag and name not in timm.list_pretrained()):
         raise UserError(
             f"model.name: '{name}' is neither a timm model nor a folder with a config.json."
-            + did_you_mean(name, timm.list_pretrained() if tag else timm.list_models())
+            + (did_you_mean(name, timm.list_pretrained() if tag else timm.list_models()))
+            + f" {_OWN_CLASS}" * name.isidentifier()
         )

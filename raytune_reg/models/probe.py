@@ -13,7 +13,7 @@ _WORK = 3e10
 """Images × landmarks², which is about a second."""
 
 
-def fit_head(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+def fit_head(features: Tensor, targets: Tensor, penalty: float, multi_label: bool = False) -> tuple[Tensor, Tensor]:
     """The weight and bias of a ridge-penalised logistic regression on soft targets."""
     centre = features.mean(0)
     scale = (features - centre).norm(dim=1).mean().clamp(min=1e-12)
@@ -24,7 +24,13 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor,
 
     def loss() -> Tensor:
         solver.zero_grad()
-        misfit = F.cross_entropy(F.linear(inputs, weight, bias), targets)
+        logits = F.linear(inputs, weight, bias)
+        # Each label is a regression of its own, and bears the whole penalty.
+        misfit = (
+            F.binary_cross_entropy_with_logits(logits, targets) * len(bias)
+            if multi_label
+            else F.cross_entropy(logits, targets)
+        )
         total = misfit + penalty * (weight.square().sum() + bias.square().sum() / 100) / len(inputs)
         total.backward()
         return total.detach()

@@ -6,7 +6,7 @@ import torch
 from timm.models import group_parameters
 from torch import Tensor
 
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.settings import STAGES
 
 HEAD = STAGES
@@ -20,6 +20,8 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
     """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
     in_head = {id(parameter) for layer in model.head for parameter in layer.parameters()}
     head = {name for name, parameter in model.net.named_parameters() if id(parameter) in in_head}
+    if isinstance(model, TextClassifier):
+        return {name: HEAD if name in head else int("layer2" in name) for name, _ in model.net.named_parameters()}
     for coarse in True, False:
         matcher = model.net.group_matcher(coarse=coarse) if hasattr(model.net, "group_matcher") else _USUAL_LAYOUT
         groups = list(group_parameters(model.net, matcher).values())
@@ -27,6 +29,9 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
         blocks = [group for group in groups[1:] if head.isdisjoint(group)]
         if len(blocks) >= STAGES:
             break
+    if not blocks and not hasattr(model.net, "group_matcher"):  # a user's own class: by its layers, in their order
+        layers = [[f"{top}.{name}" for name, _ in part.named_parameters()] for top, part in model.net.named_children()]
+        blocks = [layer for layer in layers if layer and not head.issuperset(layer)]
     stages = {name: STAGES - 1 for name, _ in model.net.named_parameters()}
     stages |= dict.fromkeys(groups[0], 0)
     for depth, block in enumerate(blocks):

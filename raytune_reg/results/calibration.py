@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from raytune_reg.models.choices import as_choices
 from raytune_reg.models.classifier import Classifier
 
 _MOST_VALUES = 500_000
@@ -12,6 +13,8 @@ _PRIOR_WIDTH = 0.7
 
 def fit_sharpness(logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
     """The likeliest factor on the logits. Val labels may be as noisy as `transition` says, clean, or in between."""
+    if labels.ndim > 1:
+        logits, labels = as_choices(logits, multi_label=True), labels.flatten().long()
     step = logits.numel() // _MOST_VALUES + 1
     logits, labels = logits[::step].cpu(), labels[::step]
     clean = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)

@@ -3,9 +3,13 @@
 import time
 from typing import Annotated, Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT_VERSION = 2
+from raytune_reg.settings import Metric
+
+FORMAT_VERSION = 3
 
 
 class _Event(BaseModel):
@@ -48,8 +52,9 @@ class EpochDone(_Event):
     """A first epoch that was cut short, so that even a small time budget returns a model."""
     shared: bool = Field(default=False, exclude=True)
     """A copy that follows from `EpochsShared`. The checkpoint is another trial's."""
+    metric: Metric = "accuracy"
     val_scores: bytes = b""
-    """A byte for each val image: see `training.scores.image_scores`."""
+    """See `training.scores.Scores`."""
     relabelled: dict[int, int] | None = Field(default=None, exclude=True)
     """New labels by image id, on their way to the driver. They are not stored."""
 
@@ -58,8 +63,17 @@ class EpochDone(_Event):
         return self.metrics.get("val/accuracy")
 
     @property
-    def soft_accuracy(self) -> float | None:
-        return self.metrics.get("val/soft_accuracy", self.val_accuracy)
+    def score(self) -> float | None:
+        """What the run optimizes."""
+        return self.metrics.get(f"val/{self.metric}")
+
+    @property
+    def soft_score(self) -> float | None:
+        return self.metrics.get(f"val/soft_{self.metric}", self.score)
+
+    @property
+    def image_scores(self) -> NDArray[Any]:
+        return np.frombuffer(self.val_scores, np.uint8 if self.metric == "accuracy" else np.float32)
 
 
 class EpochsShared(_Event):

@@ -54,6 +54,15 @@ class Result:
         return self.summary["test_accuracy"]
 
     @property
+    def val_score(self) -> float | None:
+        """In the run's `train.metric`."""
+        return self.summary[f"val_{self.summary.get('metric', 'accuracy')}"]
+
+    @property
+    def test_score(self) -> float | None:
+        return self.summary[f"test_{self.summary.get('metric', 'accuracy')}"]
+
+    @property
     def halted(self) -> str | None:
         """Why the run stopped before its end, if it did."""
         return self.summary["halted"]
@@ -64,7 +73,7 @@ class Result:
 
     @cached_property
     def label_issues(self) -> pd.DataFrame:
-        text = dict.fromkeys(("path", "given_label", "suggested_label"), str)
+        text = dict.fromkeys(("path", "given_label", "suggested_label", "text"), str)
         return pd.read_csv(io.BytesIO(self.store.read(label_issues.FILE)), dtype=text, keep_default_na=False)
 
     @cached_property
@@ -84,15 +93,17 @@ def summarize(
     run: RunFolder, winner: Trial, config: dict[str, Any], findings: dict[str, Any], refit_epochs: int
 ) -> dict[str, Any]:
     assert winner.best
-    history = run.history
+    history, shown = run.history, ("accuracy", run.history.metric)
+    default = None if history.trials[0].failed else history.trials[0].peak
     if len(relabelling := tables.relabelling_table(winner)):
         run.store.write("relabelling.csv", tables.to_csv(relabelling))
     return {
         "format_version": FORMAT_VERSION,
+        "metric": history.metric,
         **findings,
         "best_trial": winner.number,
         "best_epoch": winner.best.epoch,
-        "default_val_accuracy": history.trials[0].val_accuracy,
+        **{f"default_val_{name}": default.metrics.get(f"val/{name}") if default else None for name in shown},
         "trials": len(history.trials),
         "epochs_trained": history.epochs_trained + refit_epochs,
         "refit_epochs": refit_epochs,

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raytune_reg.results.events import EpochDone, EpochsShared, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
+from raytune_reg.settings import Metric
 
 
 def _merit(epoch: EpochDone) -> tuple[float, int]:
     # A small val split ties often, and of two equal scores the longer-trained model is the safer.
-    return epoch.val_accuracy or 0.0, 0 if epoch.partial else epoch.epoch
+    return epoch.score or 0.0, 0 if epoch.partial else epoch.epoch
 
 
 @dataclass(eq=False)
@@ -28,8 +29,8 @@ class Trial:
         return self.end is not None and self.end.status == "failed"
 
     @property
-    def val_accuracy(self) -> float | None:
-        return self.peak.val_accuracy if self.peak and not self.failed else None
+    def score(self) -> float | None:
+        return self.peak.score if self.peak and not self.failed else None
 
     @property
     def peak(self) -> EpochDone | None:
@@ -58,11 +59,15 @@ class History:
     halted: str | None = None
     epochs_trained: int = 0
     timeline: list[tuple[float, float]] = field(default_factory=list)
-    """The run's seconds and the val accuracy, for each computed epoch."""
+    """The run's seconds and the val score, for each computed epoch."""
     earlier_seconds: float = 0.0
     """Spent by the commands before the latest one."""
     opened_at: float = 0.0
     _latest: float = 0.0
+
+    @property
+    def metric(self) -> Metric:
+        return self.trials[0].start.config["train"].get("metric", "accuracy") if self.trials else "accuracy"
 
     def apply(self, event: Event) -> None:
         match event:
@@ -78,8 +83,8 @@ class History:
                 if not event.partial:
                     trial.epochs.append(event)
                     self.epochs_trained += 1
-                    if event.val_accuracy is not None:
-                        self.timeline.append((self.seconds_at(event.time), event.val_accuracy))
+                    if event.score is not None:
+                        self.timeline.append((self.seconds_at(event.time), event.score))
                 if not trial.best or trial.best.partial or trial.anneals or _merit(event) > _merit(trial.best):
                     trial.best = event
             case EpochsShared():

@@ -4,7 +4,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from raytune_reg.data import label_sets
 from raytune_reg.data.samples import Samples
+from raytune_reg.models.label_flags import FlagBeliefs
 from raytune_reg.models.label_noise import SUSPECT_ABOVE, Beliefs
 
 FILE = "label_issues.csv"
@@ -13,19 +15,24 @@ _MARGIN_WEIGHT = 0.5
 """In log odds, for each standard deviation."""
 
 
-def find_label_issues(samples: Samples, beliefs: Beliefs, margins: list[Tensor]) -> pd.DataFrame:
+def find_label_issues(samples: Samples, beliefs: Beliefs | FlagBeliefs, margins: list[Tensor]) -> pd.DataFrame:
     """Likeliest error first, indexed by position in train and then val. `margins` are the winner's, for each split."""
     doubts = _with_margins(beliefs.doubts, torch.cat([_standardised(part) for part in margins]))
     flagged = doubts > SUSPECT_ABOVE
-    others = (beliefs.posterior + 1e-9 * beliefs.from_image).scatter(1, beliefs.labels[:, None], -1.0).argmax(1)
-    classes = pd.Series(samples.classes)
+    suggested = beliefs.labels.clone()
+    suggested[flagged] = beliefs.alternatives[flagged]
+
+    def cells(column: str) -> list[str]:
+        return [cell for split in ("train", "val") for cell in samples.column(split, column).to_pylist()]
+
     table = pd.DataFrame(
         {
-            "path": [path for split in ("train", "val") for path in samples.column(split, "path").to_pylist()],
-            "given_label": classes[beliefs.labels.numpy()].to_numpy(),
-            "suggested_label": classes[torch.where(flagged, others, beliefs.labels).numpy()].to_numpy(),
+            "path": cells("path"),
+            "given_label": cells("label"),
+            "suggested_label": label_sets.decode(suggested.numpy(), samples.classes),
             "score": doubts.double().numpy().round(4),
             "flagged": flagged.numpy(),
+            **({"text": cells("text")} if samples.is_text else {}),
         }
     )
     return table.iloc[doubts.argsort(descending=True, stable=True).numpy()]

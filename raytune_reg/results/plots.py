@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from raytune_reg.results.history import History, Trial
+from raytune_reg.results.wording import METRIC_NAMES
 
 ACCENT, MUTED, WARM = "#1f6feb", "#b6bfc9", "#d9730d"
 _MOST_CURVES = 40
@@ -32,12 +33,13 @@ def as_address(axes: Axes) -> str:
 
 
 def progress(history: History) -> str:
-    axes = new_axes("minutes", "val accuracy")
+    axes = new_axes("minutes", f"val {METRIC_NAMES[history.metric]}")
     points = np.array(history.timeline)
     axes.plot(points[:, 0] / 60, points[:, 1], ".", color=MUTED, label="an epoch", rasterized=len(points) > 2000)
     axes.step(points[:, 0] / 60, np.maximum.accumulate(points[:, 1]), where="post", color=ACCENT, label="best so far")
     axes.set_xlim(left=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if history.metric != "auroc":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, loc="lower right")
     return as_address(axes)
 
@@ -50,8 +52,8 @@ def curves(trials: Sequence[Trial], winner: int, metric: str, title: str) -> str
         values = [epoch.metrics[metric] for epoch in trial.epochs]
         axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=label, zorder=3 if label else 2)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if "accuracy" in metric:
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if metric.startswith("val/") and metric != "val/auroc":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return as_address(axes)
 

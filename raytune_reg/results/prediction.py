@@ -1,52 +1,24 @@
-"""Uses an exported model: labels for new files, and scores on labelled ones."""
+"""Labels new images or texts with an exported model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from raytune_reg.config.schema import validate
-from raytune_reg.data import decoding, folders, samples, sources
-from raytune_reg.data.listing import LabelledFile
-from raytune_reg.data.survey import survey
+from raytune_reg.data import decoding, folders, label_sets, samples, sources, spreadsheets, texts
 from raytune_reg.errors import UserError
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.models import choices
+from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.results import tables
-from raytune_reg.results.export import stored_summary
-from raytune_reg.results.run_folder import stored_samples
-from raytune_reg.results.store import Store
 from raytune_reg.settings import DataSettings, local_path
 from raytune_reg.training.inference import compute_outputs
 
-COLUMNS = ("path", "label", "confidence", "error")
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    accuracy: float
-    balanced_accuracy: float
-    """The mean of the classes' accuracies."""
-    images: int
-    trained_on: int
-    """How many of them are copies of the run's training images."""
-    split: str | None
-    """Which split was scored, where the data has splits."""
-    class_accuracy: dict[str, float]
-
-    def __str__(self) -> str:
-        ranked = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])
-        seen = f"\nThe model was trained on {self.trained_on:,} of these images, so this flatters it."
-        weakest = ", ".join(f"{name} {score:.1%}" for name, score in ranked[:5])
-        return (
-            f"Accuracy: {self.accuracy:.2%} on {self.images:,} {f'{self.split} ' if self.split else ''}images\n"
-            f"Mean over classes: {self.balanced_accuracy:.2%}\n"
-            f"Weakest classes: {weakest}{seen * bool(self.trained_on)}"
-        )
+_COLUMNS = ("label", "confidence", "error")
+_TEXTS_PER_CHUNK = 20_000
 
 
 def collect_files(inputs: Sequence[str | Path], settings: DataSettings) -> tuple[list[str], list[str]]:
@@ -65,15 +37,54 @@ def collect_files(inputs: Sequence[str | Path], settings: DataSettings) -> tuple
     return names, files
 
 
-def predict_files(model: Classifier, names: list[str], files: list[str], top_k: int) -> pd.DataFrame:
-    """A row for each file. Runners-up follow the four fixed columns, as label_2, confidence_2 and so on."""
-    confidences, guesses, errors = _top_guesses(model, files, min(top_k, len(model.classes)))
-    table = pd.DataFrame({"path": names, "label": None, "confidence": None, "error": errors})
-    for rank in range(guesses.shape[1]):
-        suffix = f"_{rank + 1}" if rank else ""
-        for name, values in ("label", np.array(model.classes)[guesses[:, rank]]), ("confidence", confidences[:, rank]):
-            table[name + suffix] = pd.Series(values).where(table["error"].isna())
+def collect_texts(inputs: Sequence[str | Path], settings: DataSettings) -> list[str]:
+    """Each input is a file of texts, or else a text."""
+    found = []
+    for given in inputs:
+        place = local_path(given)
+        is_table = place.suffix.lower() in sources.TABLE_SUFFIXES
+        if is_table and os.path.isfile(place):  # noqa: PTH113 (pathlib's raises on a long name)
+            found += sources.read_texts(place, settings)
+        elif isinstance(given, Path) or (is_table and len(given.split()) == 1):
+            raise UserError(f"{given}: no such table or .txt file, and this model reads texts.")
+        elif "/" in given and os.path.exists(place):  # noqa: PTH110
+            raise UserError(f"{given}: is no table or .txt file, and this model reads texts.")
+        else:
+            found.append(spreadsheets.tidy(given))
+    if not found:
+        raise UserError("There is no text to label.")
+    return found
+
+
+def predict_all(model: Classifier, inputs: Sequence[str | Path], settings: DataSettings, top_k: int) -> pd.DataFrame:
+    """A row for each image or text. Runners-up, or each label's probability, follow the four fixed columns."""
+    if isinstance(model, TextClassifier):
+        first, names = "text", (items := collect_texts(inputs, settings))
+    else:
+        first, (names, items) = "path", collect_files(inputs, settings)
+    parts, errors = [], []
+    for logits, causes in logits_in_chunks(model, items):
+        chances = choices.probabilities(logits, model.multi_label)
+        parts.append(
+            _every_label(chances, model.classes) if model.multi_label else _best_classes(chances, model.classes, top_k)
+        )
+        errors += causes
+    table = pd.concat(parts, ignore_index=True).where(pd.Series(errors).isna(), axis=0)
+    table.insert(0, first, names)
+    table.insert(len(_COLUMNS), "error", errors)
     return table
+
+
+def logits_in_chunks(model: Classifier, items: list[str]) -> Iterator[tuple[Tensor, list[str | None]]]:
+    """Of files, or of texts for a text model. Beside them, the cause for each that cannot be read."""
+    if isinstance(model, TextClassifier):
+        for start in range(0, len(items), _TEXTS_PER_CHUNK):
+            chunk = items[start : start + _TEXTS_PER_CHUNK]
+            logits = compute_outputs(model, texts.embed(model.net.encoder, chunk)).logits
+            yield logits.cpu(), [None if text else "has no text" for text in chunk]
+        return
+    for decoded in decoding.decode_in_chunks(items, decoding.View(model.image_size, model.interpolation)):
+        yield compute_outputs(model, decoded.pixels).logits.cpu(), decoded.errors
 
 
 def check_csv_target(out: str | Path) -> None:
@@ -83,10 +94,10 @@ def check_csv_target(out: str | Path) -> None:
     path = local_path(out)
     if path.is_dir():
         raise UserError(f"{out}: is a folder; --out takes a file name, such as labels.csv.")
-    header = ",".join(COLUMNS).encode()
+    headers = [",".join([first, *_COLUMNS]).encode() for first in ("path", "text")]
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.read(len(header)) != header:
+            if file.read(len(headers[0])) not in headers:
                 raise UserError(f"{out}: exists and holds no predictions. Give --out another name.")
 
 
@@ -96,43 +107,18 @@ def write_csv(out: str | Path, table: pd.DataFrame) -> None:
     path.write_bytes(tables.to_csv(table))
 
 
-def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
-    """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
-    listing = sources.list_source(settings)
-    stored, summary = stored_samples(run), stored_summary(run)
-    known = stored.to_pydict() if stored else {"digest": [], "split": []}
-    split_of = dict(zip(known["digest"], known["split"], strict=True))
-    files: list[LabelledFile] = listing.files
-    digests = survey(samples.full_paths(listing.root, [file.path for file in files]))["digest"].to_pylist()
-    in_run = {file.path: split_of.get(digest) for file, digest in zip(files, digests, strict=True)}
-    if all(in_run.values()) and "train" in in_run.values():  # the run's own data has its splits and corrections
-        files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
-        if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
-            files = list(map(LabelledFile, known["path"], known["label"], known["split"]))
-    present = {file.split for file in files}
-    if split and split not in present:
-        raise UserError(f"{settings.path}: has no '{split}' split.")
-    split = split or next((name for name in ("test", "val", "train") if name in present), None)
-    files = [file for file in files if file.split == split]
-    labels = samples.label_indices(listing.root, files, model.classes, "the model")
-    paths = samples.full_paths(listing.root, [file.path for file in files])
-    _, guesses, errors = _top_guesses(model, paths, 1)
-    decoding.refuse_unreadable(paths, errors)
-    right = pd.Series(guesses[:, 0] == labels)
-    by_class = {model.classes[label]: float(share) for label, share in right.groupby(labels).mean().items()}
-    seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
-    trained_on = sum(in_run[file.path] in seen for file in files)
-    return Evaluation(
-        float(right.mean()), sum(by_class.values()) / len(by_class), len(files), trained_on, split, by_class
-    )
+def _best_classes(probabilities: Tensor, classes: list[str], count: int) -> pd.DataFrame:
+    confidences, guesses = (part.numpy() for part in probabilities.topk(min(count, len(classes))))
+    columns: dict[str, object] = {}
+    for rank in range(guesses.shape[1]):
+        suffix = f"_{rank + 1}" if rank else ""
+        columns[f"label{suffix}"] = label_sets.decode(guesses[:, rank], classes)
+        columns[f"confidence{suffix}"] = confidences[:, rank].astype(float).round(6)
+    return pd.DataFrame(columns)
 
 
-def _top_guesses(
-    model: Classifier, files: list[str], count: int
-) -> tuple[NDArray[Any], NDArray[Any], list[str | None]]:
-    tops, errors = [], []
-    for chunk in decoding.decode_in_chunks(files, decoding.View(model.image_size, model.interpolation)):
-        tops.append(compute_outputs(model, chunk.pixels).logits.softmax(1).cpu().topk(count))
-        errors += chunk.errors
-    confidences, guesses = (torch.cat(parts).numpy() for parts in zip(*tops, strict=True))
-    return confidences.astype(float).round(6), guesses, errors
+def _every_label(probabilities: Tensor, classes: list[str]) -> pd.DataFrame:
+    """The confidence is that of the least sure yes or no."""
+    each = probabilities.double().numpy()
+    chosen = {"label": label_sets.decode(each > 0.5, classes), "confidence": np.maximum(each, 1 - each).min(1)}
+    return pd.DataFrame(chosen | {f"probability_{name}": each[:, k] for k, name in enumerate(classes)}).round(6)

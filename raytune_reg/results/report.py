@@ -7,8 +7,9 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import torch
 from PIL import Image
+from torch import Tensor
 
 from raytune_reg.config.files import dump_yaml
 from raytune_reg.data import decoding
@@ -16,7 +17,8 @@ from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples, full_paths
 from raytune_reg.results import plots, tables
 from raytune_reg.results.run_folder import RunFolder
-from raytune_reg.results.wording import describe_result
+from raytune_reg.results.wording import METRIC_NAMES, describe_result, shown
+from raytune_reg.training import metrics
 
 FILE = "report.html"
 
@@ -31,6 +33,7 @@ TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raytune_reg.results", ""), autoescape=True, undefined=jinja2.StrictUndefined
 )
 TEMPLATES.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
+TEMPLATES.filters["score"] = lambda score, metric: "" if pd.isna(score) else shown(score, metric)
 TEMPLATES.filters["short"] = lambda value: "" if value is None else f"{value:.3g}" if type(value) is float else value
 
 
@@ -39,40 +42,47 @@ def write_report(
     summary: dict[str, Any],
     samples: Samples,
     issues: pd.DataFrame | None,
-    guesses: tuple[str, NDArray[np.int64]],
+    outputs: tuple[str, Tensor],
     importances: dict[str, float],
 ) -> None:
-    """`guesses` are the winner's classes for a split."""
+    """`outputs` are a split's name and the winner's logits for it."""
     history, inspection = run.history, inspect_samples(samples)
     trials = tables.trials_table(history, run.searched_keys).to_pylist()
-    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row["val_accuracy"] or 0)))
+    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row[f"val_{history.metric}"] or 0)))
     ranked = [history.trials[row["trial"]] for row in trials]
     charts = {"Training loss": plots.curves(ranked, summary["best_trial"], "loss/total", "loss")}
     if history.timeline:
-        learning = plots.curves(ranked, summary["best_trial"], "val/accuracy", "val accuracy")
+        learning = plots.curves(
+            ranked, summary["best_trial"], f"val/{history.metric}", f"val {METRIC_NAMES[history.metric]}"
+        )
         charts = {"Progress over time": plots.progress(history), "Learning curves": learning, **charts}
     page = TEMPLATES.get_template("report.html.jinja").render(
         summary=summary,
         result=describe_result(summary),
         data=inspection,
+        multi_label=samples.multi_label,
         leaders=trials[:_LEADERS],
         keys=run.searched_keys,
         charts=charts,
         importances=importances,
-        classes=_by_class(samples, *guesses) if len(guesses[1]) else None,
+        classes=_by_class(samples, *outputs) if len(outputs[1]) else None,
         suspects=None if issues is None else _suspects(samples, issues[issues["flagged"]].head(_SUSPECTS)),
         config=dump_yaml(summary["best_config"]),
     )
     run.store.write(FILE, page.encode())
 
 
-def _by_class(samples: Samples, split: str, guesses: NDArray[np.int64]) -> dict[str, Any]:
-    labels, names = samples.labels(split), np.array(samples.classes, object)
-    images, predicted, right = (
-        np.bincount(x, minlength=len(names)) for x in (labels, guesses, labels[labels == guesses])
+def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
+    given, names = torch.from_numpy(samples.labels(split)), np.array(samples.classes, object)
+    right, images, predicted = (
+        x.long().numpy() for x in metrics.class_counts(logits, given, metrics.equal_weights(given))
     )
     rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
     rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
+    if samples.multi_label:
+        rows["auroc"] = metrics.class_aurocs(logits, given, metrics.equal_weights(given)).numpy()
+        return {"split": split, "rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
+    labels, guesses = given.numpy(), logits.argmax(1).numpy()
     mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()
     found = {"split": split, "rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
     found |= {"mistakes": list(mistakes.head(_MOST_CONFUSIONS).items()), "matrix": None, "heat_map": None}
@@ -85,6 +95,8 @@ def _by_class(samples: Samples, split: str, guesses: NDArray[np.int64]) -> dict[
 
 
 def _suspects(samples: Samples, rows: pd.DataFrame) -> list[dict[str, Any]]:
+    if samples.is_text:
+        return rows.to_dict("records")
     chunks = decoding.decode_in_chunks(full_paths(samples.root, list(rows["path"])), _THUMBNAIL)
     images = (_as_address(pixels) for chunk in chunks for pixels in chunk.pixels)
     return [row | {"image": image} for row, image in zip(rows.to_dict("records"), images, strict=True)]

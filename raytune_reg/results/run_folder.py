@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from raytune_reg.config.schema import default_of
 from raytune_reg.config.space import Space
-from raytune_reg.data.samples import STORED_COLUMNS, Samples
+from raytune_reg.data.samples import Samples
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.results import checkpoints, journal, locking, tables
 from raytune_reg.results.events import EpochDone, Event, RunOpened
@@ -28,14 +28,15 @@ _FREE_ON_RESUME = ("search.", "data.path.", "train.device.")
 
 
 class RunFolder:
-    def __init__(self, store: Store, searched_keys: list[str], leaders: int) -> None:
-        """It keeps the weights of that many leaders."""
-        self.leaders = leaders
+    def __init__(self, store: Store, space: Space) -> None:
+        finish = space.default.search.finish
+        self.leaders = finish.soup + 1 if finish else 1
+        """How many of the best trials keep their weights."""
         self.store = store
-        self.searched_keys = searched_keys
+        self.searched_keys = space.searched_keys
         self.journal = journal.Journal(store)
         self.history = self.journal.history
-        self.listeners: list[Listener] = [TensorBoard(store, searched_keys).record]
+        self.listeners: list[Listener] = [TensorBoard(store, space.searched_keys, space.default.train.metric).record]
         self.fork_points: list[str] = []
         """Checkpoints to keep for trials to come."""
         self._checkpoint_files: set[str] = set()
@@ -114,13 +115,12 @@ def claim_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
 
 
 def open_run(store: Store, space: Space, samples: Samples, started: float) -> RunFolder:
-    finish, table = space.default.search.finish, samples.table.select(STORED_COLUMNS)
-    run = RunFolder(store, space.searched_keys, leaders=finish.soup + 1 if finish else 1)
+    run, table = RunFolder(store, space), samples.stored()
     # The stored path must hold from any directory.
     tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
     if run.history.trials:
         _check_same_space(store, run.history.space, tree)
-        _check_same_samples(store, tables.from_parquet(store.read(SAMPLES)), table)
+        check_same_samples(store, table, "cannot resume with changed data")
     run.record(RunOpened(time=started, space=tree))
     store.write(SAMPLES, tables.to_parquet(table))
     return run
@@ -157,10 +157,11 @@ def _flatten(node: Any, key: str) -> Iterator[tuple[str, Any]]:
         yield key, list(node) if isinstance(node, tuple) else node
 
 
-def _check_same_samples(store: Store, before: pa.Table, now: pa.Table) -> None:
+def check_same_samples(store: Store, now: pa.Table, refusal: str) -> None:
+    before = tables.from_parquet(store.read(SAMPLES))
     if before.equals(now):
         return
     old, new = (dict(zip(t["path"].to_pylist(), t["digest"].to_pylist(), strict=True)) for t in (before, now))
     changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
     detail = f"added, removed or edited: {some_of(changed)}" if changed else "the splits or labels differ"
-    raise UserError(f"{store.address}: cannot resume with changed data; {detail}.")
+    raise UserError(f"{store.address}: {refusal}; {detail}.")

@@ -13,10 +13,14 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
 
 def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
     trials = history.trials
+
+    def at_best_epoch(tag: str) -> pa.Array:
+        return pa.array([t.peak.metrics.get(tag) if t.peak and not t.failed else None for t in trials], pa.float64())
+
     columns = {
         "trial": pa.array([trial.number for trial in trials], pa.int64()),
         "status": pa.array([history.status(trial) for trial in trials], pa.string()),
-        "val_accuracy": pa.array([trial.val_accuracy for trial in trials], pa.float64()),
+        **{f"val_{name}": at_best_epoch(f"val/{name}") for name in ("accuracy", history.metric)},
         "epochs": pa.array([len(trial.epochs) for trial in trials], pa.int64()),
         "shared_epochs": pa.array([sum(epoch.shared for epoch in trial.epochs) for trial in trials], pa.int64()),
         "best_epoch": pa.array([trial.peak and trial.peak.epoch for trial in trials], pa.int64()),

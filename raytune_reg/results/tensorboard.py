@@ -11,22 +11,21 @@ from raytune_reg.results.events import EpochDone, EpochsShared, Event, RunOpened
 from raytune_reg.results.history import History
 from raytune_reg.results.store import Store
 
-_TABLE_METRICS = ("val/best_accuracy", "val/accuracy", "loss/total")
-
 
 class TensorBoard:
     """The driver writes every file, so workers need no access to the folder."""
 
-    def __init__(self, store: Store, searched_keys: list[str]) -> None:
+    def __init__(self, store: Store, searched_keys: list[str], metric: str) -> None:
         self.store = store
         self.searched_keys = searched_keys
+        self.table_tags = f"val/best_{metric}", f"val/{metric}", "loss/total"
 
     def record(self, event: Event, history: History) -> None:
         match event:
             case RunOpened():
                 # One list of columns for the whole search, or TensorBoard drops the conditional keys.
                 columns = [hparams.HParam(key) for key in ["trial", *self.searched_keys]]
-                summary = hparams.hparams_config_pb(columns, list(map(hparams.Metric, _TABLE_METRICS)))
+                summary = hparams.hparams_config_pb(columns, list(map(hparams.Metric, self.table_tags)))
                 self._write("", Record(wall_time=event.time, summary=summary), history)
             case TrialStarted():
                 name = f"trial_{event.trial:03}"
@@ -35,8 +34,8 @@ class TensorBoard:
             case EpochDone():
                 so_far = [*history.trials[event.trial].epochs[: event.epoch], event]
                 scalars = dict(event.metrics)
-                if event.val_accuracy is not None:
-                    scalars["val/best_accuracy"] = max(epoch.val_accuracy or 0.0 for epoch in so_far)
+                if event.score is not None:
+                    scalars[f"val/best_{event.metric}"] = max(epoch.score or 0.0 for epoch in so_far)
                 summary = Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()])
                 record = Record(wall_time=event.time, step=event.epoch, summary=summary)
                 self._write(f"trial_{event.trial:03}/", record, history)

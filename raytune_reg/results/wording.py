@@ -2,19 +2,33 @@
 
 from typing import Any
 
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro F1",
+    "auroc": "mean AUROC",
+}
 _NOISY = 0.03
 
 
+def shown(score: float | None, metric: str) -> str:
+    return "none" if score is None else f"{score:.4f}" if metric == "auroc" else f"{score:.1%}"
+
+
 def describe_result(summary: dict[str, Any]) -> list[str]:
-    lines = []
-    if summary["test_accuracy"] is not None:
-        lines.append(f"Test accuracy: {summary['test_accuracy']:.1%}")
-    if summary["val_accuracy"] is not None:
-        low, high = summary["val_interval"]
+    metric, lines = summary.get("metric", "accuracy"), []
+    name, test, val = METRIC_NAMES[metric], summary[f"test_{metric}"], summary[f"val_{metric}"]
+    if test is not None:
+        lines.append(f"Test {name}: {shown(test, metric)}")
+    if val is not None:
+        val, estimate, low, high = (shown(x, metric) for x in (val, summary["val_estimate"], *summary["val_interval"]))
         lines.append(
-            f"Validation accuracy: {summary['val_accuracy']:.1%}. Corrected for being the best of many: "
-            f"{summary['val_estimate']:.1%} (95% interval {low:.1%} to {high:.1%})."
+            f"Validation {name}: {val}. Corrected for being the best of many: "
+            f"{estimate} (95% interval {low} to {high})."
         )
+    if by_label := next(filter(None, (summary.get(f"{split}_label_auroc") for split in ("test", "val"))), None):
+        ranked = sorted((area, label) for label, area in by_label.items() if area is not None)
+        lines += [f"Lowest AUROCs: {', '.join(f'{label} {area:.3f}' for area, label in ranked[:5])}."] * bool(ranked)
     if (noise := (summary["label_noise"] or {}).get("val", 0)) > _NOISY:
         lines.append(
             f"About {noise:.0%} of the val labels look wrong, so that is agreement with noisy labels, not accuracy."
@@ -26,5 +40,5 @@ def describe_result(summary: dict[str, Any]) -> list[str]:
     soup = summary["soup"]
     origin = f"trial {summary['best_trial']} at epoch {summary['best_epoch']}" if soup else "the probe's head"
     origin = f"the average of trials {', '.join(map(str, soup))}" if len(soup) > 1 else origin
-    refit = ", trained on with the val images after it was scored on them" * summary["trained_on_val"]
+    refit = ", trained on with the val split after it was scored there" * summary["trained_on_val"]
     return [*lines, f"The model is {origin}{refit}."]

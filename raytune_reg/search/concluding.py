@@ -1,11 +1,16 @@
 """Writes what a run is for: the model, its scores, the labels to re-check and the report."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from raytune_reg.config.loading import load_space
+from raytune_reg.data.samples import Samples
 from raytune_reg.errors import SearchFailed, UserError
+from raytune_reg.models.choices import margins
 from raytune_reg.models.folding import for_inference
 from raytune_reg.results import calibration, export, label_issues, selection, tables
 from raytune_reg.results.export import Result
@@ -13,7 +18,8 @@ from raytune_reg.search import finishing
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.inputs import TRAIN_AND_VAL
 from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
-from raytune_reg.training import inference, scores
+from raytune_reg.settings import Metric
+from raytune_reg.training import inference, metrics, scores
 
 _FEWEST_TRIALS_TO_RANK_SETTINGS = 4
 
@@ -30,21 +36,23 @@ def conclude(search: Coordinator, address: str | None, *, review: bool, deadline
     if finish and finish.use_val and len(val_labels) and not hurried:
         finishing.refit_with_val(search, winner, deadline, address)
     model = finishing.whole_model(search, winner)
-    if len(val_labels):
-        transition = beliefs.transition if beliefs else None
-        calibration.sharpen(model, calibration.fit_sharpness(winner.val_logits, val_labels, transition))
+    metric, sharpness = config.train.metric, 1.0
+    # A softmax's sharpness changes how images rank, and with that the AUROC that the model was chosen for.
+    if len(val_labels) and (metric != "auroc" or samples.multi_label):
+        sharpness = calibration.fit_sharpness(winner.val_logits, val_labels, beliefs.transition if beliefs else None)
+        calibration.sharpen(model, sharpness)
     export.export_model(run.store, model)
 
-    findings = _val_findings(search, winner) | {"test_accuracy": None, "label_noise": None, "labels_flagged": None}
-    shown, logits, labels = "val", winner.val_logits, val_labels
+    logits = {"val": winner.val_logits, "test": winner.val_logits[:0]}
     if samples.count("test"):
-        logits = inference.compute_outputs(for_inference(model, inputs.device), inputs.pixels(config, "test")).logits
-        shown, labels = "test", inputs.labels(("test",))
-        findings["test_accuracy"] = scores.accuracy(logits, labels)
+        test = inputs.as_scored(config, "test")
+        logits["test"] = inference.compute_outputs(for_inference(model, inputs.device), test).logits.cpu()
+    findings = {key: figure for split in logits for key, figure in _scores(samples, split, logits[split], metric)}
+    findings |= _val_findings(search, winner) | {"label_noise": None, "labels_flagged": None, "calibration": sharpness}
     issues = None
     if beliefs:
-        margins = [winner.train_margins, scores.margins(winner.val_logits, val_labels)]
-        issues = label_issues.find_label_issues(samples, beliefs, margins)
+        by_split = [winner.train_margins, margins(winner.val_logits, val_labels)]
+        issues = label_issues.find_label_issues(samples, beliefs, by_split)
         run.store.write(label_issues.FILE, tables.to_csv(issues, for_editing=True))
         shares = issues["flagged"].groupby(np.where(issues.index < samples.count("train"), "train", "val")).mean()
         findings |= {"label_noise": shares.round(4).to_dict(), "labels_flagged": int(issues["flagged"].sum())}
@@ -52,7 +60,8 @@ def conclude(search: Coordinator, address: str | None, *, review: bool, deadline
     export.write_summary(run, summary)  # before the report, and again for the time that that took
     from raytune_reg.results.report import write_report  # loads matplotlib
 
-    write_report(run, summary, samples, issues, (shown, logits.argmax(1).cpu().numpy()), _importances(search))
+    shown = "test" if samples.count("test") else "val"
+    write_report(run, summary, samples, issues, (shown, logits[shown]), _importances(search))
     return export.write_summary(run, summary)
 
 
@@ -73,28 +82,32 @@ def _check_there_is_a_model(search: Coordinator) -> None:
     raise UserError("search.time_budget: it ran out before training began. Give more time.")
 
 
+def _scores(samples: Samples, split: str, logits: Tensor, metric: Metric) -> Iterator[tuple[str, Any]]:
+    labels = torch.from_numpy(samples.labels(split))
+    for name in "accuracy", metric:
+        yield f"{split}_{name}", metrics.measure(name, logits, labels) if len(labels) else None
+    if samples.multi_label:
+        yield f"{split}_label_auroc", metrics.aurocs_by_name(logits, labels, samples.classes) if len(labels) else None
+
+
 def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:
-    found: dict[str, Any] = dict.fromkeys(["val_accuracy", "val_estimate", "val_interval", "gain", "gain_interval"])
+    found: dict[str, Any] = dict.fromkeys(["val_estimate", "val_interval", "gain", "gain_interval"])
     if len(winner.val_scores):
         trials = [trial for trial in search.history.trials if not trial.failed]
-        rivals = [
-            np.frombuffer(e.val_scores, np.uint8)
-            for trial in trials
-            for e in trial.contenders
-            if e.val_scores and not e.shared
-        ]
-        found["val_accuracy"] = scores.val_metrics(winner.val_scores)["val/accuracy"]
-        found["val_estimate"], *found["val_interval"] = selection.corrected_accuracy(
-            winner.val_scores, rivals + winner.rivals
-        )
+        rivals = [e.image_scores for trial in trials for e in trial.contenders if e.val_scores and not e.shared]
+        # As the trial scored itself, on its own device and in its own precision.
+        score = float(scores.exact(winner.val_scores).mean())
+        found |= {"val_accuracy": score} if search.history.metric == "accuracy" else {}
+        estimate, *interval = selection.corrected_score(winner.val_scores, rivals + winner.rivals)
+        found |= {"val_estimate": estimate, "val_interval": interval}
         default = search.history.trials[0]
         if len(search.history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
-            reference = np.frombuffer(default.peak.val_scores, np.uint8)
-            own = [np.frombuffer(epoch.val_scores, np.uint8) for epoch in default.contenders if epoch.val_scores]
+            reference = default.peak.image_scores
+            own = [epoch.image_scores for epoch in default.contenders if epoch.val_scores]
             # The winner was picked from more candidates than trial 0's best epoch was.
-            own_luck = (reference >= 128).mean() - selection.corrected_accuracy(reference, own)[0]
+            own_luck = scores.exact(reference).mean() - selection.corrected_score(reference, own)[0]
             gain = selection.paired_gain(winner.val_scores, reference)
-            luck = float(np.clip(found["val_accuracy"] - found["val_estimate"] - own_luck, 0, max(0.0, gain[0])))
+            luck = float(np.clip(score - estimate - own_luck, 0, max(0.0, gain[0])))
             found["gain"], *found["gain_interval"] = (figure - luck for figure in gain)
     return found | {"soup": winner.soup, "trained_on_val": winner.saw_val}
 

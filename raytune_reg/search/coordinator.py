@@ -2,10 +2,7 @@
 
 import time
 from collections import Counter
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-from raytune_reg.config.distributions import Params
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
@@ -16,11 +13,9 @@ from raytune_reg.results.run_folder import RunFolder
 from raytune_reg.search import pruning
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import OUT_OF_TIME, Fault, Job, Report
+from raytune_reg.search.proposing import Proposer
 from raytune_reg.search.sharing import Sharing
 from raytune_reg.training.trainer import TrialData
-
-if TYPE_CHECKING:
-    from raytune_reg.search.sampler import Sampler
 
 _MAX_RESTARTS = 3
 """Of one trial, with no epoch in between."""
@@ -47,9 +42,7 @@ class Coordinator:
         self.run = run
         self.history = run.history
         self.deadline = deadline
-        self.trial_limit = space.trials
-        self._current_stage = self._stage(max(0, len(self.history.trials) - 1))
-        self._earliest_stage = 0
+        self._proposer = Proposer(space, self.history)
         self.running: set[int] = set()
         self._restarts: Counter[int] = Counter()
         self._waiting = [trial for trial in self.history.trials if not trial.end]
@@ -64,6 +57,10 @@ class Coordinator:
             if trial.epochs and trial.epochs[-1].shared and not run.can_resume_from(trial.epochs[-1].checkpoint):
                 run.record(TrialEnded(trial=trial.number, status="pruned", reason="its twin ended here"))
         self._share_with_waiting()
+
+    @property
+    def trial_limit(self) -> int:
+        return self._proposer.trial_limit
 
     @property
     def jobs_left(self) -> int:
@@ -137,23 +134,9 @@ class Coordinator:
         unstarted = max(0, self.trial_limit - len(self.history.trials))
         return expected + unstarted * pruning.expected_epochs(self.settings, self.space.default.train.epochs, 0)
 
-    @cached_property
-    def sampler(self) -> "Sampler":
-        from raytune_reg.search.sampler import Sampler  # a single run needs no Optuna
-
-        # Another seed on each resume, or the random first trials would be drawn again.
-        return Sampler(self.space, self.space.default.train.seed * 1000 + len(self.history.trials))
-
     def _start_trial(self) -> None:
         trials = self.history.trials
-        self._current_stage = max(self._stage(len(trials)), self._earliest_stage)
-        given = (self.space.at(params) for params in [{}, *self.space.starts])
-        point = next((point for point in given if all(point.params != trial.start.params for trial in trials)), None)
-        point = point or self.sampler.propose(trials, self._fixed_params())
-        if point is None:  # this stage's configs are used up
-            self._earliest_stage = self._current_stage + 1
-            if self._earliest_stage >= len(self.settings.stages):
-                self.trial_limit = len(trials)
+        if not (point := self._proposer.next_point()):
             return
         try:
             config = point.config()
@@ -173,19 +156,6 @@ class Coordinator:
             self.halt(fault.cause)  # failing would delete the only model there is
         else:
             self.run.record(TrialEnded(trial=trial.number, status="failed", reason=fault.cause))
-
-    def _stage(self, trial: int) -> int:
-        return min(trial, self.space.trials - 1) * len(self.settings.stages) // self.space.trials
-
-    def _fixed_params(self) -> Params:
-        """In a search by stages, the keys of the other stages keep the values of the best trial so far."""
-        stages, best = self.settings.stages, self.history.ranking()[:1]
-        others = [stage for index, stage in enumerate(stages) if index != self._current_stage]
-        return {
-            dimension.name: (best[0].start.params if best else {}).get(dimension.name, dimension.default)
-            for dimension in self.space.dimensions
-            if any(map(dimension.is_under, others))
-        }
 
     def _with_relabelling(self, epoch: EpochDone) -> EpochDone:
         """With injected noise, how many new labels are right. It is shown, and never used to choose."""
@@ -210,7 +180,7 @@ class Coordinator:
     def _may_start_trial(self) -> bool:
         count = len(self.history.trials)
         # The next stage starts from the best of this one.
-        stage_must_end = max(self._stage(count), self._earliest_stage) > self._current_stage and bool(self.running)
+        stage_must_end = self._proposer.next_opens_a_stage and bool(self.running)
         crowded = len(self._waiting) >= _FOLLOWERS_PER_RUNNER * max(1, len(self.running))
         return count < self.trial_limit and not stage_must_end and not crowded
 

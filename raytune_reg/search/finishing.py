@@ -16,7 +16,6 @@ from raytune_reg.config.space import Space
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import checkpoints, run_folder, selection
 from raytune_reg.results.history import Trial
-from raytune_reg.results.selection import Scores
 from raytune_reg.results.store import Store
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.homes import run_trials
@@ -24,6 +23,7 @@ from raytune_reg.search.inputs import TRAIN_AND_VAL
 from raytune_reg.search.job import INTERRUPTED
 from raytune_reg.search.timing import RAY_SECONDS
 from raytune_reg.training import inference, scores
+from raytune_reg.training.scores import Scores
 from raytune_reg.training.trainer import MARGINS
 
 REFIT_SHARE = 0.5
@@ -59,12 +59,13 @@ class _Judge:
 
     def __init__(self, search: Coordinator, config: Config) -> None:
         self.start, self.data = search.inputs.for_trial(config)
+        self.metric = config.train.metric
         self.model = copy.deepcopy(self.start).to(search.inputs.device)
 
     def __call__(self, weights: Weights) -> tuple[Tensor, Scores]:
         self.model.net.load_state_dict(weights, strict=False)
         logits = inference.compute_outputs(self.model, self.data.val).logits.cpu()
-        return logits, scores.image_scores(logits, torch.tensor(self.data.val_labels))
+        return logits, scores.validation(logits, torch.tensor(self.data.val_labels), self.metric).scores
 
 
 def pick_winner(search: Coordinator) -> Winner:
@@ -145,18 +146,14 @@ def _try_in_soup(winner: Winner, trial: int, weights: Weights, judge: _Judge) ->
     mixed = {k: w.lerp(weights[k].to(w), share) if w.is_floating_point() else w for k, w in winner.weights.items()}
     logits, mixed_scores = judge(mixed)
     winner.rivals.append(mixed_scores)
-    lag = (winner.val_scores.mean() - mixed_scores.mean()) / 255
+    lag = scores.soft(winner.val_scores).mean() - scores.soft(mixed_scores).mean()
     if lag < _HARMLESS_LAG or selection.lead(mixed_scores, winner.val_scores) > -_MOST_LAG:
         winner.weights, winner.val_logits, winner.val_scores = mixed, logits, mixed_scores
         winner.soup.append(trial)
 
 
 def _can_be_averaged(one: Config, other: Config) -> bool:
-    return (one.model, one.needs_probe, one.trains_head_only) == (
-        other.model,
-        other.needs_probe,
-        other.trains_head_only,
-    )
+    return all(getattr(one, name) == getattr(other, name) for name in ("model", "needs_probe", "trains_head_only"))
 
 
 def _load(search: Coordinator, trial: Trial) -> tuple[Weights, Tensor]:
@@ -166,4 +163,4 @@ def _load(search: Coordinator, trial: Trial) -> tuple[Weights, Tensor]:
 
 
 def _scores(trial: Trial) -> Scores:
-    return np.frombuffer(trial.best.val_scores if trial.best else b"", np.uint8)
+    return trial.best.image_scores if trial.best else np.empty(0, np.uint8)

@@ -15,11 +15,11 @@ def importances(space: Space, trials: list[Trial]) -> dict[str, float]:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study, dimensions = optuna.create_study(direction="maximize"), {each.name: each for each in space.dimensions}
     for trial in trials:
-        if trial.peak and trial.peak.soft_accuracy is not None and not trial.failed:
+        if trial.peak and trial.peak.soft_score is not None and not trial.failed:
             params = trial.start.params
             distributions = {name: _distribution(dimensions[name]) for name in params}
             study.add_trial(
-                optuna.create_trial(params=params, distributions=distributions, value=trial.peak.soft_accuracy)
+                optuna.create_trial(params=params, distributions=distributions, value=trial.peak.soft_score)
             )
     if len({trial.value for trial in study.trials}) < 2:
         return {}

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,19 +9,20 @@ import numpy as np
 import pyarrow as pa
 import torch
 from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
-from raytune_reg.data.decoding import Decoded, Pixels, Squeezed, View
-from raytune_reg.data.samples import load_samples
+from raytune_reg.data.decoding import Decoded, Squeezed, View
+from raytune_reg.data.samples import Samples, load_samples
 from raytune_reg.errors import UserError
-from raytune_reg.methods.base import Probe
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.head_only import HeadOnly
+from raytune_reg.models.label_flags import FlagBeliefs
 from raytune_reg.models.label_noise import Beliefs
 from raytune_reg.models.loading import create_classifier
+from raytune_reg.settings import TEXT_MODEL
 from raytune_reg.training import embedding, probing
-from raytune_reg.training.batches import TrainingImages
 from raytune_reg.training.embedding import Embedder, Embedding
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.noise import inject_noise
@@ -40,14 +40,12 @@ TRAIN, TRAIN_AND_VAL = ("train",), ("train", "val")
 
 
 class Inputs:
-    def __init__(self, config: Config, earlier: pa.Table | None = None) -> None:
-        """`earlier` is the table of the run that is being resumed."""
+    def __init__(self, config: Config, samples: Samples, classes: list[str] | None = None) -> None:
+        """The models' heads are for `classes`, if those are not the data's own."""
         self.seed = config.train.seed
         self.device = pick_device("cpu" if config.train.device == "cpu" else "auto")
         """The driver's, which may have no GPU though its workers do."""
-        clean = load_samples(config.data, self.seed, earlier)
-        clean.refuse_unreadable()
-        self.samples = inject_noise(clean, config.data.noise, self.seed)
+        self.samples, self.classes = samples, classes or samples.classes
         self._kept: LRUCache[Any, Any] = LRUCache(_MOST_KEPT)
         self._lock = threading.RLock()
 
@@ -63,45 +61,50 @@ class Inputs:
                 raise UserError("train.patience: early stopping needs a val split. Set it to null.")
             self.model(config)
         self.for_trial(space.default)
-        self.pixels(space.default, "test")
+        self.as_scored(space.default, "test")
 
     def model(self, config: Config) -> Classifier:
         """The pretrained model. Copy it before changing it."""
-        return self._once(config, "model", lambda: create_classifier(config.model, self.samples.classes, self.seed))
+
+        def create() -> Classifier:
+            model = create_classifier(config.model, self.classes, self.seed, self.samples.multi_label)
+            if isinstance(model, TextClassifier) != self.samples.is_text:
+                hint = f" Use --space text, or --model {TEXT_MODEL}." * self.samples.is_text
+                raise UserError(f"model.name: '{config.model.name}' cannot read {self.samples.noun}.{hint}")
+            return model
+
+        return self._once(config, "model", create)
 
     def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
         """What a trial starts from, and its data. One that trains on val too has nothing to validate on."""
-        head_only = config.trains_head_only and len(self.model(config).head) == 1
-        key = (
-            splits,
-            config.needs_probe and config.train.augment.flip,
-            config.needs_probe,
-            head_only and config.train.augment,
-        )
-        return self._once(config, ("trial", key), lambda: self._make_trial(config, splits, head_only))
+        views = self._view_count(config, splits) if self.trains_on_features(config) else 0
+        key = splits, config.needs_probe, self._mirrors(config), views, views > 1 and config.train.augment
+        return self._once(config, ("trial", key), lambda: self._make_trial(config, splits, views))
 
-    def pixels(self, config: Config, split: str) -> Pixels:
+    def trains_on_features(self, config: Config) -> bool:
+        return config.trains_head_only and len(self.model(config).head) == 1
+
+    def as_scored(self, config: Config, split: str) -> NDArray[Any]:
+        """A split as the model takes it outside training: pixels, or sentence embeddings."""
         model = self.model(config)
+        if isinstance(model, TextClassifier):
+            return self._once(config, ("scored", split), lambda: self.samples.embed([split], model.net.encoder))
         view = View(model.image_size, model.interpolation)
-        return self._once(config, ("pixels", split), lambda: self.samples.decode([split], view).pixels)
+        return self._once(config, ("scored", split), lambda: self.samples.decode([split], view).pixels)
 
-    def training_images(self, config: Config, splits: tuple[str, ...] = TRAIN) -> Decoded:
-        def decode() -> Decoded:
-            # Crops are enlarged, so keep a little more detail than the model takes, where the files have it.
-            model, sides = self.model(config), [self.samples.column("train", side) for side in ("width", "height")]
-            side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
-            return self.samples.decode(splits, Squeezed(side, model.interpolation))
-
-        return self._once(config, splits, decode)
+    def as_trained(self, config: Config, splits: tuple[str, ...] = TRAIN) -> Decoded | NDArray[np.float32]:
+        if self.samples.is_text:
+            return np.concatenate([self.as_scored(config, split) for split in splits])[None]
+        return self._training_images(config, splits)
 
     def labels(self, splits: tuple[str, ...]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([self.samples.labels(split) for split in splits]))
 
-    def beliefs(self, config: Config, splits: tuple[str, ...]) -> Beliefs:
+    def beliefs(self, config: Config, splits: tuple[str, ...]) -> Beliefs | FlagBeliefs:
         """About those splits' labels, from those splits alone."""
-        mirror = config.needs_probe and config.train.augment.flip and not config.trains_head_only
+        mirror = self._mirrors(config)
 
-        def probe() -> Beliefs:
+        def probe() -> Beliefs | FlagBeliefs:
             seen = self._embedding(config, splits)
             seen = embedding.averaged(seen, self._embedding(config, splits, mirrored=True)) if mirror else seen
             return probing.probe_labels(seen, self.labels(splits), len(self.samples.classes))
@@ -117,42 +120,61 @@ class Inputs:
                 self._kept[key] = make()
             return self._kept[key]
 
+    def _mirrors(self, config: Config) -> bool:
+        """Whether the probe looks at each image's mirror image too."""
+        images = not (config.trains_head_only or self.samples.is_text)
+        return images and config.needs_probe and config.train.augment.flip
+
+    def _training_images(self, config: Config, splits: tuple[str, ...]) -> Decoded:
+        def decode() -> Decoded:
+            # Crops are enlarged, so keep a little more detail than the model takes, where the files have it.
+            model, sides = self.model(config), [self.samples.column("train", side) for side in ("width", "height")]
+            side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
+            return self.samples.decode(splits, Squeezed(side, model.interpolation))
+
+        return self._once(config, splits, decode)
+
     def _embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
         def embed(split: str) -> Embedding:
-            if split == "train":
-                return self.embedder(config).of_training_images(self.training_images(config), mirrored=mirrored)
-            return self.embedder(config).of_pixels(self.pixels(config, split), mirrored=mirrored)
+            if split == "train" and not self.samples.is_text:
+                return self.embedder(config).of_training_images(self._training_images(config, TRAIN), mirrored=mirrored)
+            return self.embedder(config).of_inputs(self.as_scored(config, split), mirrored=mirrored)
 
         present = filter(self.samples.count, splits)
         return embedding.joined(self._once(config, (s, mirrored), partial(embed, s)) for s in present)
 
-    def _make_trial(self, config: Config, splits: tuple[str, ...], head_only: bool) -> tuple[Classifier, TrialData]:
+    def _make_trial(self, config: Config, splits: tuple[str, ...], views: int) -> tuple[Classifier, TrialData]:
+        """With `views`, for the head alone."""
         model, held_out = self.model(config), self.samples.count("val") * ("val" not in splits)
         labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
-        if head_only:
-            views = self._feature_views(config, splits)
-            val = self._embedding(config, ("val",)).features.numpy() if held_out else views[0, :0]
-            model, data = HeadOnly(model), TrialData(views, labels, val, val_labels)
+        if views:
+            features = self._feature_views(config, splits, views)
+            val = self._embedding(config, ("val",)).features.numpy() if held_out else features[0, :0]
+            model, data = HeadOnly(model), TrialData(features, labels, val, val_labels)
         else:
-            data = TrialData(
-                self.training_images(config, splits), labels, self.pixels(config, "val")[:held_out], val_labels
-            )
+            val = self.as_scored(config, "val")[:held_out]
+            data = TrialData(self.as_trained(config, splits), labels, val, val_labels)
         if not config.needs_probe:
             return model, data
-        posterior, scale = self.beliefs(config, splits).posterior, 1.0
-        model = probing.with_fitted_head(model, self._embedding(config, splits).features, posterior)
-        if isinstance(data.train, Decoded):
-            ids = torch.linspace(0, len(labels) - 1, 16).long()
-            images = TrainingImages(data.train, model.image_size, torch.device(self.device)).plain(ids)
-            scale = probing.lr_scale(model, images, posterior[ids])
-        return model, replace(data, probe=Probe(posterior.numpy(), scale))
+        seen, posterior = self._embedding(config, splits).features, self.beliefs(config, splits).posterior
+        return probing.start_from_probe(model, data, seen, posterior, self.device)
 
-    def _feature_views(self, config: Config, splits: tuple[str, ...]) -> np.ndarray[Any, Any]:
+    def _view_count(self, config: Config, splits: tuple[str, ...]) -> int:
         """The plain view, and as many augmented ones as are cheap."""
-        model, plain, augment = self.model(config), self._embedding(config, splits).features, config.train.augment
-        work = len(plain) * model.image_size**2 * sum(weight.numel() for weight in model.parameters())
-        extra = range(1, min(_MOST_VIEWS, 1 + int(_WORK_FOR_VIEWS / work)) if augment.does_anything else 1)
-        embed = self.embedder(config).of_training_images
-        return np.stack(
-            [plain, *(embed(self.training_images(config, splits), augment, view).features for view in extra)]
-        )
+        if self.samples.is_text or not config.train.augment.does_anything:
+            return 1
+        model, images = self.model(config), sum(map(self.samples.count, splits))
+        work = images * model.image_size**2 * sum(weight.numel() for weight in model.parameters())
+        return min(_MOST_VIEWS, 1 + int(_WORK_FOR_VIEWS / work))
+
+    def _feature_views(self, config: Config, splits: tuple[str, ...], count: int) -> NDArray[np.float32]:
+        embed, augment = self.embedder(config).of_training_images, config.train.augment
+        others = (embed(self._training_images(config, splits), augment, view).features for view in range(1, count))
+        return np.stack([self._embedding(config, splits).features, *others])
+
+
+def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:
+    """`earlier` is the table of the run that is being resumed."""
+    clean = load_samples(config.data, config.train.seed, earlier)
+    clean.refuse_unreadable()
+    return Inputs(config, inject_noise(clean, config.data.noise, config.train.seed))

@@ -10,7 +10,6 @@ from raytune_reg.errors import first_line
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.results import checkpoints
 from raytune_reg.results.events import EpochDone, RunHalted, TrialEnded
-from raytune_reg.training import scores
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Diverged, Trainer, TrialData
 
@@ -79,16 +78,17 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
             metrics, checkpoint = trainer.end_epoch(), f"trial{job.trial}-epoch{epoch}{'-partial' * partial}"
             with ThreadPoolExecutor(1) as writer:
                 saved = writer.submit(_save, trainer, files, checkpoint, resumable=epoch < last and not partial)
-                val_scores = trainer.validate()
+                val = trainer.validate()
                 saved.result()
             yield EpochDone(
                 trial=job.trial,
                 epoch=epoch,
-                metrics=metrics | scores.val_metrics(val_scores),
+                metrics=metrics | val.scalars,
                 seconds=time.monotonic() - began,
                 checkpoint=checkpoint,
                 partial=partial,
-                val_scores=val_scores.tobytes(),
+                metric=job.config.train.metric,
+                val_scores=val.scores.tobytes(),
                 relabelled=trainer.objective.relabelled(),
             )
         if halt:

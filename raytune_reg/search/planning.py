@@ -16,9 +16,10 @@ from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.data import decoding
 from raytune_reg.data.decoding import Pixels
+from raytune_reg.data.label_sets import strata
 from raytune_reg.errors import UserError
 from raytune_reg.search import finishing, timing
-from raytune_reg.search.inputs import TRAIN_AND_VAL, Inputs
+from raytune_reg.search.inputs import TRAIN, TRAIN_AND_VAL, Inputs
 from raytune_reg.settings import PlanSettings, modest_concurrency
 from raytune_reg.training import probing
 
@@ -145,10 +146,11 @@ class _Planner:
             return min(rivals or [options[0] for options in timed], key=lambda option: option.per_image)
         affordable = 0.1 * self._seconds_left() / sum(option.per_image for option in rivals)
         rows = self._sample(int(np.clip(affordable, 60, _SAMPLE_IMAGES)))
-        targets = F.one_hot(torch.from_numpy(self.inputs.samples.labels("train")[rows]).unique(return_inverse=True)[1])
+        labels = self.inputs.labels(TRAIN)[rows]
+        targets = labels if labels.ndim > 1 else F.one_hot(labels.unique(return_inverse=True)[1])
 
         def misfit(option: _Option) -> float:
-            seen = self.inputs.embedder(option.config).of_pixels(self._pixels(option.config, rows))
+            seen = self.inputs.embedder(option.config).of_inputs(self._pixels(option.config, rows))
             gain = _GAIN_FROM_FINE_TUNING if self._cost(option, _FEWEST_EPOCHS) < self._seconds_left() else 1
             return gain * probing.fit_kernel(seen, targets.float())[0]
 
@@ -178,9 +180,9 @@ class _Planner:
         embedder = self.inputs.embedder(config)
         affordable = 0.02 * self._seconds_left() / option.per_image
         pixels = self._pixels(config, self._sample(int(np.clip(affordable, 100, _SAMPLE_IMAGES * 0.6))))
-        plain, others = embedder.of_pixels(pixels[::2]).features, pixels[1::2]
+        plain, others = embedder.of_inputs(pixels[::2]).features, pixels[1::2]
         mirrors, turns = (
-            bool(len(others)) and not probing.tells_apart(plain, embedder.of_pixels(changed.copy()).features)
+            bool(len(others)) and not probing.tells_apart(plain, embedder.of_inputs(changed.copy()).features)
             for changed in (others[:, :, ::-1], np.rot90(others, axes=(1, 2)))
         )
         self._fill({"train.augment.flip": mirrors, "train.augment.rotate": turns})
@@ -189,7 +191,7 @@ class _Planner:
         config = self.space.default
         refits = bool(config.search.finish and config.search.finish.use_val and self.val)
         if refits and not config.trains_head_only:
-            self.inputs.training_images(config, TRAIN_AND_VAL)  # now, so that its time is known
+            self.inputs.as_trained(config, TRAIN_AND_VAL)  # now, so that its time is known
         scoring = 0.0 if config.trains_head_only else per_image * self.val
         epoch = 1.05 * timing.seconds_to_train(self.inputs, config) * self.train + 1.3 * scoring
         epoch += 0.02 if config.trains_head_only else 0.2  # the checkpoint
@@ -208,7 +210,7 @@ class _Planner:
 
     def _sample(self, count: int) -> np.ndarray[Any, Any]:
         """Training images of few enough classes for each to have several."""
-        labels, rng = self.inputs.samples.labels("train"), np.random.default_rng(self.inputs.seed)
+        labels, rng = strata(self.inputs.samples.labels("train")), np.random.default_rng(self.inputs.seed)
         rows, sizes = rng.permutation(len(labels)), np.bincount(labels)
         by_size = np.argsort(-sizes, kind="stable")
         enough = max(_SAMPLE_CLASSES, int(np.searchsorted(sizes[by_size].cumsum(), count)) + 1)

@@ -49,7 +49,7 @@ def should_prune(trial: Trial, trials: list[Trial], settings: SearchSettings) ->
 
 
 def out_of_patience(trial: Trial) -> bool:
-    patience, scores = trial.start.config["train"].get("patience"), [e.val_accuracy or 0.0 for e in trial.epochs]
+    patience, scores = trial.start.config["train"].get("patience"), [e.score or 0.0 for e in trial.epochs]
     return bool(patience and len(scores) > patience and max(scores) == max(scores[:-patience]))
 
 
@@ -79,8 +79,8 @@ def _earlier_twins(trial: Trial, others: list[Trial], epoch: int) -> list[Trial]
 
 def _path(epoch: EpochDone) -> tuple[float, float | None]:
     """Equal only for trials that have trained alike so far: a loss has some fifteen digits."""
-    return epoch.metrics["loss/labels"], epoch.soft_accuracy
+    return epoch.metrics["loss/labels"], epoch.soft_score
 
 
 def _score(trial: Trial, epoch: int) -> float:
-    return max(result.soft_accuracy or 0.0 for result in trial.epochs[:epoch])
+    return max(result.soft_score or 0.0 for result in trial.epochs[:epoch])

@@ -13,8 +13,9 @@ from raytune_reg.results.export import Result
 from raytune_reg.search import planning, timing
 from raytune_reg.search.concluding import conclude
 from raytune_reg.search.coordinator import Coordinator
+from raytune_reg.search.fitting import fit_to_data
 from raytune_reg.search.homes import run_trials
-from raytune_reg.search.inputs import TRAIN, Inputs
+from raytune_reg.search.inputs import TRAIN, Inputs, load_inputs
 from raytune_reg.training.hardware import pick_device
 
 # Shares of the time that is left.
@@ -35,7 +36,8 @@ def run_space(
     earlier = run_folder.check_out(out, resume)
     if not address and space.trials == 1 and space.default.search.workers_per_trial == 1:
         pick_device(space.default.train.device)
-    inputs = Inputs(space.default, earlier.samples)
+    inputs = load_inputs(space.default, earlier.samples)
+    space = fit_to_data(space, inputs.samples)
     display.describe(space, inputs.samples)
     if address and space.default.search.plan and not earlier.space:
         display.note(

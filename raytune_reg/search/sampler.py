@@ -59,9 +59,9 @@ class Sampler:
                 continue
             self._told.add(trial.number)
             if trial.end.status == "complete":
-                self.study.tell(asked, trial.val_accuracy)
+                self.study.tell(asked, trial.score)
             elif trial.end.status == "pruned":
-                asked.report(trial.val_accuracy or 0.0, len(trial.epochs))
+                asked.report(trial.score or 0.0, len(trial.epochs))
                 self.study.tell(asked, state=TrialState.PRUNED)
             else:
                 # Pruned with no result ranks last. TPE would ignore FAIL, and try the same place again.

@@ -21,13 +21,11 @@ _CLOSING_SECONDS = 5.0
 
 def seconds_to_score(inputs: Inputs, config: Config) -> float:
     """For one image."""
-    embedder, size = inputs.embedder(config), inputs.model(config).image_size
+    embedder, (channels, *sides) = inputs.embedder(config), inputs.model(config).input_shape
     count = min(embedder.batch_size, 64) // (2 if inputs.device == "cpu" else 1)
-    pixels = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
-    return (
-        min(timeit.repeat(lambda: inference.compute_outputs(embedder.model, pixels).logits.cpu(), number=1, repeat=2))
-        / count
-    )
+    pixels = np.random.default_rng(0).integers(0, 256, (count, *sides, channels), np.uint8)
+    times = timeit.repeat(lambda: inference.compute_outputs(embedder.model, pixels).logits.cpu(), number=1, repeat=2)
+    return min(times) / count
 
 
 def seconds_to_train(inputs: Inputs, config: Config) -> float:

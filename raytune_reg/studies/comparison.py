@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from raytune_reg.config.loading import load_space
-from raytune_reg.errors import SearchFailed
+from raytune_reg.errors import SearchFailed, UserError
 from raytune_reg.results import export, run_folder, tables
+from raytune_reg.results.wording import METRIC_NAMES, shown
 from raytune_reg.search import concluding, planning, running
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.fitting import fit_to_data
+from raytune_reg.search.inputs import Inputs, load_inputs
 from raytune_reg.search.job import INTERRUPTED
 from raytune_reg.search.on_ray import run_on_ray
 from raytune_reg.studies import reporting, statistics
@@ -32,9 +34,10 @@ class Comparison:
     table: pd.DataFrame
     """A row for each space and noise setting."""
     halted: str | None
+    layout: reporting.Layout = field(repr=False)
 
     def __str__(self) -> str:
-        return reporting.markdown(self.table)
+        return reporting.markdown(self.table, self.layout)
 
 
 def run_comparison(
@@ -76,12 +79,14 @@ def run_comparison(
             note(f"Stopped ({halted}) before any run had ended. Add --resume to go on.")
             raise KeyboardInterrupt if halted == INTERRUPTED else SearchFailed(f"{store.address}: no table yet.")
         scores = pd.DataFrame([rows[search].result() for search in searches if search in rows])
-        if scores["test_accuracy"].isna().all():
+        if scores["error"].notna().all():
             raise SearchFailed(scores["error"].iloc[0])
-        table = statistics.summarize(scores, [cell.name for cell in cells], [cell.noise for cell in cells])
+        metric = cells[0].space.default.train.metric
+        table = statistics.summarize(scores, [cell.name for cell in cells], [cell.noise for cell in cells], metric)
+        layout = reporting.Layout(f"Test {METRIC_NAMES[metric]}", decimals=2 if metric == "auroc" else 1)
         store.write("cells.csv", tables.to_csv(scores))
-        reporting.save(store, table)
-        return Comparison(store.address, scores, table, halted)
+        reporting.save(store, table, layout)
+        return Comparison(store.address, scores, table, halted, layout)
 
 
 def _prepare(
@@ -94,13 +99,15 @@ def _prepare(
     inputs, planned = {}, []
     for cell, run in zip(cells, earlier, strict=True):
         if (key := (cell.noise, cell.seed)) not in inputs:
-            inputs[key] = Inputs(cell.space.default, stored.get(key))
-        space, budget = cell.space, cell.space.default.search.time_budget
+            inputs[key] = load_inputs(cell.space.default, stored.get(key))
+        space, budget = fit_to_data(cell.space, inputs[key].samples), cell.space.default.search.time_budget
         if space.default.search.plan:
             space = load_space(space.tree, {"search.time_budget": budget and budget / len(cells)})
             space = planning.plan_space(space, run.space, inputs[key], time.time(), note)
         inputs[key].prepare(space)
         planned.append(replace(cell, space=space))
+    if len({cell.space.default.train.metric for cell in planned}) > 1:
+        raise UserError("train.metric: differs between the spaces. Give all one value with --set.")
     return planned, inputs
 
 
@@ -109,13 +116,22 @@ def _score(
 ) -> dict[str, object]:
     row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
     label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
+    metric = cell.space.default.train.metric
     try:
         summary = (
             export.current_result(search.run) or concluding.conclude(search, None, review=False, deadline=deadline)
         ).summary
     except SearchFailed as error:
         note(f"{label}: {error}")
-        return row | {"test_accuracy": None, "trial_seconds": None, "error": str(error)}
-    note(f"{label}: test accuracy {summary['test_accuracy']:.1%}")
-    columns = "test_accuracy", "val_accuracy", "trials", "epochs_trained", "trial_seconds"
+        return row | {f"test_{metric}": None, "trial_seconds": None, "error": str(error)}
+    note(f"{label}: test {METRIC_NAMES[metric]} {shown(summary[f'test_{metric}'], metric)}")
+    columns = (
+        f"test_{metric}",
+        f"val_{metric}",
+        "test_accuracy",
+        "val_accuracy",
+        "trials",
+        "epochs_trained",
+        "trial_seconds",
+    )
     return row | {name: summary[name] for name in columns} | {"error": None}

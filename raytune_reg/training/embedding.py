@@ -1,16 +1,18 @@
 """One pass of a frozen backbone over images."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
 from raytune_reg import randomness
-from raytune_reg.data.decoding import Decoded, Pixels
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.data.decoding import Decoded
+from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.feature_maps import FeatureMaps
 from raytune_reg.models.folding import for_inference
 from raytune_reg.settings import AugmentSettings
@@ -37,11 +39,11 @@ def averaged(one: Embedding, other: Embedding) -> Embedding:
 class Embedder:
     def __init__(self, model: Classifier, device: str) -> None:
         self.model, self.device = for_inference(model, device), torch.device(device)
-        self.batch_size = inference.batch_size(self.device, 3 * model.image_size**2)
+        self.batch_size = inference.batch_size(self.device, math.prod(model.input_shape))
         self.maps = None
         with suppress(AttributeError, KeyError, IndexError), torch.no_grad():  # some families' stages give no maps
             maps = FeatureMaps(self.model)
-            self.model(self.model.mean.new_zeros(1, 3, model.image_size, model.image_size))
+            self.model(self.model.mean.new_zeros(1, *model.input_shape))
             self.maps = maps if maps.maps() else None
 
     def of_training_images(
@@ -51,8 +53,10 @@ class Embedder:
         key = randomness.epoch_key(0, "view", view)
         return self._embed(images.in_order(augment, key, self.batch_size), len(decoded.pixels), mirrored)
 
-    def of_pixels(self, pixels: Pixels, *, mirrored: bool = False) -> Embedding:
-        return self._embed(inference.batches_of(pixels, self.model), len(pixels), mirrored)
+    def of_inputs(self, inputs: NDArray[Any], *, mirrored: bool = False) -> Embedding:
+        found = self._embed(inference.batches_of(inputs, self.model), len(inputs), mirrored)
+        # Untrained layers say less about a text than the sentence embedding before them.
+        return found._replace(earlier=[torch.tensor(inputs)]) if isinstance(self.model, TextClassifier) else found
 
     @torch.no_grad()
     def _embed(self, batches: Iterator[Tensor], count: int, mirrored: bool) -> Embedding:

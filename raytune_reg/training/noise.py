@@ -8,8 +8,9 @@ from torch import Tensor
 from raytune_reg.data import decoding
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.splitting import Indices
-from raytune_reg.models.classifier import Classifier
+from raytune_reg.errors import UserError
 from raytune_reg.models.loading import create_classifier
+from raytune_reg.models.text_mlp import ENCODER
 from raytune_reg.settings import NoiseSettings
 from raytune_reg.training.inference import compute_outputs
 
@@ -20,13 +21,15 @@ _MOST_PASSES = 20
 def inject_noise(samples: Samples, noise: NoiseSettings, seed: int) -> Samples:
     if not noise.rate:
         return samples
+    if samples.multi_label:
+        raise UserError("data.noise: needs one class for each image, and this data has several labels for some.")
     classes = len(samples.classes)
     for stream, split in enumerate(["train", "val"] if noise.in_val and samples.count("val") else ["train"]):
         labels = samples.labels(split)
         if noise.kind == "independent":
             labels = flip_labels(labels, noise.rate, classes, np.random.default_rng([seed, 0, stream + 1]))
         else:
-            features = _features(create_classifier(noise.auxiliary, samples.classes, seed), samples.files(split))
+            features = _features(samples, split, noise, seed)
             labels = predict_labels(features, torch.from_numpy(labels), classes, noise.rate, seed).numpy()
         samples = samples.with_labels(split, labels)
     return samples
@@ -79,7 +82,10 @@ def _train_until(
     return logits
 
 
-def _features(model: Classifier, files: list[str]) -> Tensor:
+def _features(samples: Samples, split: str, noise: NoiseSettings, seed: int) -> Tensor:
     """On the CPU, so that the labels do not depend on the device. An unreadable file is refused later."""
-    chunks = decoding.decode_in_chunks(files, decoding.View(model.image_size, model.interpolation))
+    if samples.is_text:
+        return torch.from_numpy(samples.embed([split], str(noise.auxiliary.args.get("encoder", ENCODER))))
+    model = create_classifier(noise.auxiliary, samples.classes, seed)
+    chunks = decoding.decode_in_chunks(samples.files(split), decoding.View(model.image_size, model.interpolation))
     return torch.cat([compute_outputs(model, chunk.pixels).features for chunk in chunks])

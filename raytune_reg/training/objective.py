@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from raytune_reg import methods
 from raytune_reg.config.schema import Config
-from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy, one_hot
-from raytune_reg.training import scores
+from raytune_reg.methods.base import Batch, Method, Setup, one_hot
+from raytune_reg.models import choices
 from raytune_reg.training.ranks import Ranks
 
 
@@ -26,7 +26,8 @@ class Objective(nn.Module):
             name: methods.find(name)(settings, setup) for name, settings in config.methods.items()
         }
         self.method_state = nn.ModuleDict(self.methods).to(ranks.device, self.model.mean.dtype)
-        self.criterion = next((m.criterion for m in self.methods.values() if m.has_criterion()), cross_entropy)
+        criterion = next((m.criterion for m in self.methods.values() if m.has_criterion()), choices.cross_entropy)
+        self.criterion = choices.for_task(criterion, self.model.multi_label)
         self.weights = self.model.mean.new_ones(len(labels))
         if config.train.balance_classes:
             self.weights /= labels.bincount()[labels]
@@ -71,7 +72,7 @@ class Objective(nn.Module):
     @torch.no_grad()
     def _revise(self, ids: Tensor, logits: Tensor, features: Tensor) -> Batch:
         logits, features = (self.ranks.gather(part.detach(), len(ids)) for part in (logits, features))
-        self.margins[ids] += scores.margins(logits, self.given[ids])
+        self.margins[ids] += choices.margins(logits, self.given[ids])
         batch = Batch(ids, logits, features, one_hot(self.labels[ids], logits), self.weights[ids], self.criterion)
         for method in self.methods.values():
             batch = method.revise(batch)

@@ -15,7 +15,7 @@ _WARM_UP = 0.15
 def create_optimizer(parameters: list[nn.Parameter], settings: TrainSettings, graphed: bool) -> torch.optim.Optimizer:
     lr, decay = settings.lr, settings.weight_decay
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=decay, fused=True)
+        return torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=decay, fused=True)
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return adam(parameters, lr, weight_decay=decay, fused=True, capturable=graphed)
 

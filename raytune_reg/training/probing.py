@@ -1,16 +1,23 @@
 """The probe: which labels to believe, from frozen features alone."""
 
 import copy
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raytune_reg.data.decoding import Decoded
+from raytune_reg.methods.base import Probe
+from raytune_reg.models import choices
 from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.label_flags import FlagBeliefs, infer_wrong_flags
 from raytune_reg.models.label_noise import Beliefs, discounted, infer_true_classes, more_wary
 from raytune_reg.models.probe import KernelRidge, fit_head
 from raytune_reg.models.stages import HEAD, anchored_weights
+from raytune_reg.training.batches import TrainingImages
 from raytune_reg.training.embedding import Embedding
+from raytune_reg.training.trainer import TrialData
 
 _CLEANER_TARGETS = 3
 """How much less penalty the second fit needs, since its targets are less noisy."""
@@ -28,11 +35,13 @@ def fit_kernel(embedding: Embedding, targets: Tensor) -> tuple[float, float, Ker
     return min(((*ridge.best_penalty(targets), ridge) for ridge in map(KernelRidge, choices)), key=lambda fit: fit[0])
 
 
-def probe_labels(embedding: Embedding, labels: Tensor, classes: int) -> Beliefs:
+def probe_labels(embedding: Embedding, labels: Tensor, classes: int) -> Beliefs | FlagBeliefs:
     """Fits the given labels, and then what it came to believe. Each image is scored with its own target left out."""
-    targets = F.one_hot(labels, classes).float()
+    targets = (labels if labels.ndim > 1 else F.one_hot(labels, classes)).float()
     _, penalty, ridge = fit_kernel(embedding, targets)
     scores = ridge.leave_one_out(targets, penalty)
+    if labels.ndim > 1:
+        return infer_wrong_flags(scores, labels)
     first = infer_true_classes(scores, labels)
     again = ridge.leave_one_out(first.posterior, penalty / _CLEANER_TARGETS)
     # A label reaches its own second score through its neighbours' posteriors, so that fit would miss noise.
@@ -40,8 +49,20 @@ def probe_labels(embedding: Embedding, labels: Tensor, classes: int) -> Beliefs:
     return more_wary(infer_true_classes(both, labels, discounted(first.transition)))
 
 
+def start_from_probe(
+    model: Classifier, data: TrialData, features: Tensor, posterior: Tensor, device: str
+) -> tuple[Classifier, TrialData]:
+    """What a trial with `probe_start` begins with."""
+    model, scale = with_fitted_head(model, features, posterior), 1.0
+    if isinstance(data.train, Decoded):
+        ids = torch.linspace(0, len(posterior) - 1, 16).long()
+        images = TrainingImages(data.train, model.image_size, torch.device(device)).plain(ids)
+        scale = lr_scale(model, images, posterior[ids])
+    return model, replace(data, probe=Probe(posterior.numpy(), scale))
+
+
 def with_fitted_head(model: Classifier, features: Tensor, posterior: Tensor) -> Classifier:
-    fitted, (weight, bias) = copy.deepcopy(model), fit_head(features, posterior, _HEAD_PENALTY)
+    fitted, (weight, bias) = copy.deepcopy(model), fit_head(features, posterior, _HEAD_PENALTY, model.multi_label)
     for layer in fitted.head:
         layer.weight.data = weight.reshape(layer.weight.shape).clone()
         if layer.bias is not None:
@@ -54,7 +75,8 @@ def lr_scale(model: Classifier, images: Tensor, targets: Tensor) -> float:
     model = copy.deepcopy(model).to(images.device).eval()
     weights = [weight for weight, _, stage in anchored_weights(model) if stage != HEAD]
     logits, before = model(images)
-    gradients = torch.autograd.grad(F.cross_entropy(logits, targets.to(logits)), weights, materialize_grads=True)
+    loss = choices.for_task(choices.cross_entropy, model.multi_label)(logits, targets.to(logits)).mean()
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
     with torch.no_grad():
         torch._foreach_add_(weights, torch._foreach_sign(gradients), alpha=-_SMALL_STEP)  # Adam's first step
         moved = (model(images).features - before).norm() / (before - before.mean(0)).norm() / _SMALL_STEP

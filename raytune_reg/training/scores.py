@@ -1,37 +1,53 @@
-"""How well logits agree with labels."""
+"""A score for each val image, by which models are compared."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from raytune_reg.models.choices import margins
+from raytune_reg.settings import Metric
+from raytune_reg.training import metrics
+
+Scores = NDArray[Any]
+"""For accuracy a byte for each image: see `_soft_accuracies`. For another metric, its pseudo-values in float32."""
+
 _SOFTNESS = 0.25
 
 
-def accuracy(logits: Tensor, labels: Tensor) -> float:
-    return (logits.argmax(1).cpu() == labels).sum().item() / len(labels)
+class Validation(NamedTuple):
+    scores: Scores
+    scalars: dict[str, float]
 
 
-def margins(logits: Tensor, labels: Tensor) -> Tensor:
-    """How far each label's logit is above every other."""
-    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -torch.inf).amax(1)
+def validation(logits: Tensor, labels: Tensor, metric: Metric) -> Validation:
+    if not len(labels):
+        return Validation(np.empty(0, np.uint8), {})
+    scalars = {f"val/{name}": metrics.measure(name, logits, labels) for name in ("accuracy", metric)}
+    if metric != "accuracy":
+        return Validation(metrics.pseudo_values(metric, logits, labels).float().numpy(), scalars)
+    scores = _soft_accuracies(logits.cpu(), labels)
+    return Validation(scores, scalars | {"val/soft_accuracy": float(scores.mean() / 255)})
 
 
-def image_scores(logits: Tensor, labels: Tensor) -> NDArray[np.uint8]:
-    """A soft accuracy for each image, from 0 to 255. It is 128 or more exactly where the prediction is right.
+def exact(scores: Scores) -> NDArray[np.float64]:
+    """Their mean is the metric."""
+    return (scores >= 128 if scores.dtype == np.uint8 else scores).astype(float)
 
-    Near misses count in part, so its mean varies less than accuracy. It is bounded, so wrong labels cannot
+
+def soft(scores: Scores) -> NDArray[np.float64]:
+    """To choose by."""
+    return scores / 255 if scores.dtype == np.uint8 else scores.astype(float)
+
+
+def _soft_accuracies(logits: Tensor, labels: Tensor) -> NDArray[np.uint8]:
+    """From 0 to 255, and 128 or more exactly where the prediction is right.
+
+    Near misses count in part, so the mean varies less than accuracy. It is bounded, so wrong labels cannot
     dominate it as they do a loss. Margins are relative to the logits' spread, so confidence earns nothing.
     """
-    if not len(labels):
-        return np.empty(0, np.uint8)
-    logits = logits.cpu()
     spread = logits.var(1).mean().sqrt().clamp(min=1e-12)
     levels = (255 * (margins(logits, labels) / (_SOFTNESS * spread)).sigmoid()).round()
-    return torch.where(logits.argmax(1) == labels, levels.clamp(min=128), levels.clamp(max=127)).byte().numpy()
-
-
-def val_metrics(scores: NDArray[np.uint8]) -> dict[str, float]:
-    if not len(scores):
-        return {}
-    return {"val/accuracy": float((scores >= 128).mean()), "val/soft_accuracy": float(scores.mean() / 255)}
+    return torch.where(metrics.is_right(logits, labels), levels.clamp(min=128), levels.clamp(max=127)).byte().numpy()

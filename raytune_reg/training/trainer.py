@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from raytune_reg import randomness
 from raytune_reg.config.schema import Config
 from raytune_reg.data.decoding import Decoded, by_file_name
+from raytune_reg.data.label_sets import Labels
 from raytune_reg.methods.base import Probe, Setup
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
@@ -40,10 +41,10 @@ class TrialData:
     """All that a trial may see. The test split and the labels behind injected noise are not in it."""
 
     train: Decoded | NDArray[np.float32]
-    """Images, or for a head alone a few views of their features."""
-    train_labels: NDArray[np.int64]
+    """Images, or views of vectors: a few of their features for a head alone, or one of sentence embeddings."""
+    train_labels: Labels
     val: NDArray[Any]
-    val_labels: NDArray[np.int64]
+    val_labels: Labels
     memos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What methods have worked out about these images, for each model."""
     probe: Probe | None = None
@@ -87,7 +88,7 @@ class Trainer:
         torch.manual_seed(randomness.epoch_key(settings.seed, "methods", 0))
         labels = torch.tensor(data.train_labels, device=ranks.device)
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
-        believed = torch.tensor(data.probe.posterior.argmax(1), device=ranks.device) if data.probe else labels
+        believed = labels.new_tensor(data.probe.posterior.argmax(1)) if data.probe and labels.ndim == 1 else labels
         setup = Setup(self.model, believed, settings, self.batches.plain, memo, data.probe)
         self.objective = Objective(config, setup, ranks, bf16, given=labels)
         self.batch_norms = batch_norm.BatchNorms(self.model, ranks, self.batch_size, settings.freeze_batch_norm)
@@ -126,13 +127,12 @@ class Trainer:
         _check_finite(torch.tensor(list(metrics.values())), *self.weights().values())
         return metrics | self.scalars
 
-    def validate(self) -> NDArray[np.uint8]:
-        """The score of each val image."""
+    def validate(self) -> scores.Validation:
         val = self.data.val
         part = inference.compute_outputs(self.model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
-        return scores.image_scores(logits, torch.tensor(self.data.val_labels))
+        return scores.validation(logits, torch.tensor(self.data.val_labels), self.settings.metric)
 
     def weights(self) -> dict[str, Tensor]:
         """The timm model's state."""

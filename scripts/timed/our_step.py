@@ -8,7 +8,7 @@ import typer
 from stock import DEVICE, seconds_per_step
 
 from raytune_reg.config.loading import load_space
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.search.inputs import load_inputs
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
@@ -17,7 +17,7 @@ def main(data: Path, size: int, count: int, precision: str = "auto", cuda_graph:
     overrides = {"data.path": data, "model.image_size": size, "train.precision": precision}
     overrides |= {"train.cuda_graph": cuda_graph, "methods.self_labeling": {"correct_epoch": 1, "reweight_epoch": 1}}
     config = load_space("regsl", overrides).default
-    trainer = Trainer(config, *Inputs(config).for_trial(config), Ranks(torch.device(DEVICE)))
+    trainer = Trainer(config, *load_inputs(config).for_trial(config), Ranks(torch.device(DEVICE)))
     steps = itertools.chain.from_iterable(map(trainer.train_epoch, itertools.count(1)))
     next(steps)  # one more warm-up step, so that a graph is captured before the clock starts
     print(seconds_per_step(steps, count))

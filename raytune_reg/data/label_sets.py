@@ -1,0 +1,57 @@
+"""Labels as text and as numbers. In multi-label data each is a set, written `A|B`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Labels = NDArray[Any]
+"""A class number for each image or, in multi-label data, a row of true and false: [images, classes]."""
+
+SEPARATOR = "|"
+NO_FINDING = "No Finding"
+"""ChestX-ray14's word for an image with none of the labels."""
+
+
+def parts_of(cell: str) -> list[str]:
+    parts = {part.strip() for part in cell.split(SEPARATOR)}
+    return sorted(part for part in parts if part and not says_none(part))
+
+
+def joined(parts: Iterable[str]) -> str:
+    """The one spelling of a set. The empty set is the empty text."""
+    return SEPARATOR.join(sorted(set(parts)))
+
+
+def says_none(cell: str) -> bool:
+    return cell.casefold() == NO_FINDING.casefold()
+
+
+def classes_in(labels: Iterable[str], multi_label: bool) -> list[str]:
+    return sorted({part for label in labels for part in parts_of(label)} if multi_label else set(labels))
+
+
+def encode(labels: pa.Array | pa.ChunkedArray, classes: list[str], multi_label: bool) -> Labels:
+    if not multi_label:
+        return pc.index_in(labels, pa.array(classes)).to_numpy().astype(np.int64)
+    sets, flags = pc.split_pattern(labels, SEPARATOR), np.zeros((len(labels), len(classes)), bool)
+    positions = pc.index_in(pc.list_flatten(sets), pa.array(classes))
+    rows = pc.list_parent_indices(sets).filter(positions.is_valid())
+    flags[rows.to_numpy(), positions.drop_null().to_numpy()] = True
+    return flags
+
+
+def decode(labels: Labels, classes: list[str]) -> list[str]:
+    names = np.array(classes, object)
+    return [joined(names[row]) for row in labels] if labels.ndim > 1 else names[labels].tolist()
+
+
+def strata(labels: Labels) -> NDArray[np.int64]:
+    """One class for each row, to cut splits by. That of a set is its rarest, and the empty set has its own."""
+    if labels.ndim == 1:
+        return labels
+    by_rarity = np.argsort(labels.sum(0), kind="stable")
+    return np.where(labels.any(1), by_rarity[labels[:, by_rarity].argmax(1)], labels.shape[1])

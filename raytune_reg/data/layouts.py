@@ -1,0 +1,102 @@
+"""Tells what a table's columns are: paths or texts, with one column of labels or a 0/1 column for each."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from raytune_reg.data import label_sets
+from raytune_reg.data.folders import IMAGE_SUFFIXES
+from raytune_reg.data.spreadsheets import Column, Preview, Row, header_key, matches
+from raytune_reg.errors import UserError
+from raytune_reg.settings import ColumnSettings
+
+USUAL_HEADERS = {
+    "path": [
+        "path paths filepath imagepath imgpath relativepath",
+        "filename file imagefile imagefilename fname",
+        "image img images imagename imageindex photo picture",
+        "imageid",
+        "id name",
+    ],
+    "text": ["text texts", "sentence", "review", "message", "question", "content", "comment commenttext"],
+    "label": ["label labels class classname labelname findinglabels", "category target species diagnosis"],
+    "split": ["split", "subset partition set"],
+    "group": ["group groupid", "patient patientid subject subjectid"],
+}
+
+_FLAG = "label "
+"""Starts the role of a 0/1 column. Its header follows."""
+_YES = frozenset(["1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "x"])
+_NO = frozenset(["0", "0.0", "0,0", "0.00", "0,00", "false", "no", ""])
+
+
+def column_for(role: str, settings: ColumnSettings, *, required: bool = True) -> Column:
+    named = getattr(settings, role)
+    names = [header_key(named)] if isinstance(named, str) else USUAL_HEADERS[role]
+    hint = f" Name it with --set data.columns.{role}=HEADER."
+    hint += " For a table of texts, set data.columns.text." * (role == "path")
+    return Column(names, required or bool(named), hint, free_text=role == "text")
+
+
+def usual_columns(settings: ColumnSettings) -> dict[str, Column]:
+    """Enough to tell the header from a title above it."""
+    return {role: column_for(role, settings) for role in USUAL_HEADERS if getattr(settings, role) is not False}
+
+
+def choose_columns(table: Preview, settings: ColumnSettings, image_folder: str) -> dict[str, Column]:
+    content = "text" if _holds_text(table, settings, image_folder) else "path"
+    wanted = {content: column_for(content, settings), "label": column_for("label", settings)}
+    for role in (role for role in ("split", "group") if getattr(settings, role) is not False):
+        wanted[role] = column_for(role, settings, required=False)
+    if content == "text" and settings.group is None:  # the subject of an e-mail or article is no person
+        wanted["group"] = replace(wanted["group"], names=["group groupid", "patient patientid subjectid"])
+    if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, settings):
+        del wanted["label"]
+        hint = " Check data.columns.label."
+        wanted |= {_FLAG + name: Column([header_key(name)], hint=hint, exact=name) for name in flags}
+    return wanted
+
+
+def has_flags(wanted: Mapping[str, Column]) -> bool:
+    return any(role.startswith(_FLAG) for role in wanted)
+
+
+def with_flags_joined(source: object, rows: list[Row]) -> list[Row]:
+    """As if the table had one column of `A|B` labels."""
+    for number, row in rows:
+        flags = {role.removeprefix(_FLAG): cell.lower() for role, cell in row.items() if role.startswith(_FLAG)}
+        for name in (name for name, cell in flags.items() if cell not in _YES and cell not in _NO):
+            raise UserError(
+                f"{source}, row {number}: '{row[_FLAG + name]}' under '{name}' should be 0 or 1. "
+                "If that column is no label, list those that are: --set 'data.columns.label=[A, B]'"
+            )
+        present = [name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if cell in _YES]
+        # A row left blank among rows of 0 and 1 has not been labelled yet.
+        row["label"] = label_sets.joined(present) or label_sets.NO_FINDING * any(flags.values())
+    return rows
+
+
+def _holds_text(table: Preview, settings: ColumnSettings, image_folder: str) -> bool:
+    """Beside images, a column of text is a caption. Beside texts, `id` is no path."""
+    if settings.text or settings.path:
+        return bool(settings.text)
+    if table.holds_images or not matches(table.header, column_for("text", settings)):
+        return False
+    paths = (cell for index in matches(table.header, column_for("path", settings)) for cell in table.cells(index)[:100])
+    return not any(
+        path.lower().endswith(tuple(IMAGE_SUFFIXES)) or os.path.isfile(os.path.join(image_folder, path))  # noqa: PTH113, PTH118
+        for path in paths
+    )
+
+
+def _flag_headers(table: Preview, wanted: Mapping[str, Column], settings: ColumnSettings) -> list[str]:
+    """Of a table with no label column. A column with a few other values counts, so that they are reported."""
+    if settings.label or matches(table.header, wanted["label"]):
+        return []
+    taken = {index for column in usual_columns(settings).values() for index in matches(table.header, column)}
+    found = []
+    for index, name in enumerate(table.header):
+        filled = [cell.lower() for cell in table.cells(index) if cell] if name and index not in taken else []
+        if sum(cell in _YES or cell in _NO for cell in filled) > len(filled) / 2:
+            found.append(name)
+    return found if len(found) > 1 else []

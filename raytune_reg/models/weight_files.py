@@ -1,0 +1,57 @@
+"""Puts the weights of a user's own file into a backbone, whatever wrappers they were saved from."""
+
+from collections import Counter
+from pathlib import Path
+
+from timm.layers import resample_abs_pos_embed
+from timm.models import load_state_dict
+from torch import Tensor
+
+from raytune_reg.errors import UserError, first_line, some_of
+from raytune_reg.models.classifier import Classifier
+
+
+def load_backbone(model: Classifier, file: str) -> None:
+    """Every tensor of the backbone must be there, or part of it would train from random values unseen."""
+    net, in_head = model.net, {id(parameter) for layer in model.head for parameter in layer.parameters()}
+    own = net.state_dict(keep_vars=True)
+    wanted = [name for name in own if id(own[name]) not in in_head and not name.endswith("num_batches_tracked")]
+    found = _without_prefix(_read(file), set(wanted))
+    if "pos_embed" in wanted and "pos_embed" in found and hasattr(net, "num_prefix_tokens"):  # for another image size
+        tokens = 0 if getattr(net, "no_embed_class", False) else net.num_prefix_tokens
+        found["pos_embed"] = resample_abs_pos_embed(found["pos_embed"], net.patch_embed.grid_size, None, tokens)
+    # A deeper model of the same family has all our names, and more beside them.
+    modules, derived = {name.split(".")[0] for name in wanted}, dict(net.named_buffers())
+    extra = [name for name in found if name.split(".")[0] in modules and name not in own and name not in derived]
+    problems = {
+        "lacks": [name for name in wanted if name not in found],
+        "has other shapes for": [name for name in wanted if name in found and found[name].shape != own[name].shape],
+        "has layers that the model lacks:": extra,
+    }
+    for problem, names in problems.items():
+        if names:
+            raise UserError(f"model.weights: {file} {problem} {some_of(names, 3)}. Check model.name and model.args.")
+    net.load_state_dict({name: found[name] for name in wanted}, strict=False)
+
+
+def _read(file: str) -> dict[str, Tensor]:
+    if not Path(file).is_file():
+        raise UserError(f"model.weights: {file}: no such file.")
+    try:
+        state = load_state_dict(file, weights_only=True)
+        nested = [part for part in state.values() if isinstance(part, dict)]
+    except Exception as error:  # pickle, zip and safetensors each have their own
+        raise UserError(
+            f"model.weights: {file} is not a file of tensors alone, and no other is safe to read. "
+            f"Save the model's state_dict(). ({first_line(error)[:200]})"
+        ) from None
+    tensors = [{k: v for k, v in part.items() if isinstance(v, Tensor)} for part in (state, *nested)]
+    return max(tensors, key=len)
+
+
+def _without_prefix(state: dict[str, Tensor], wanted: set[str]) -> dict[str, Tensor]:
+    """The prefix under which most names fit, such as `model.` in an adversarially trained checkpoint."""
+    cuts = ((name, cut) for name in state for cut in range(len(name)) if not cut or name[cut - 1] == ".")
+    prefixes = Counter(name[:cut] for name, cut in cuts if name[cut:] in wanted)
+    prefix = max(prefixes, key=lambda prefix: (prefixes[prefix], -len(prefix)), default="")
+    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}

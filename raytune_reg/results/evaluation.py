@@ -1,0 +1,110 @@
+"""Scores an exported model on labelled data."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import torch
+
+from raytune_reg.data import decoding, label_sets, samples, sources, survey, texts
+from raytune_reg.data.listing import Listing
+from raytune_reg.errors import UserError
+from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.results.export import stored_summary
+from raytune_reg.results.prediction import logits_in_chunks
+from raytune_reg.results.run_folder import stored_samples
+from raytune_reg.results.store import Store
+from raytune_reg.settings import DataSettings
+from raytune_reg.training import metrics
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: float
+    """Of multi-label data, the share of images with every label right."""
+    balanced_accuracy: float | None
+    """The mean of the classes' accuracies. None for multi-label data."""
+    macro_f1: float
+    auroc: float
+    """The mean of the classes'."""
+    images: int
+    trained_on: int
+    """How many of them are copies of the run's training images."""
+    split: str | None
+    """Which split was scored, where the data has splits."""
+    class_accuracy: dict[str, float]
+    """The share of each class's images that were given it."""
+    class_auroc: dict[str, float | None]
+    noun: str = "images"
+
+    def __str__(self) -> str:
+        scored = f"on {self.images:,} {f'{self.split} ' if self.split else ''}{self.noun}"
+        if self.balanced_accuracy is None:
+            ranked = sorted((area, name) for name, area in self.class_auroc.items() if area is not None)
+            lines = [f"Mean AUROC: {self.auroc:.4f} {scored}", *(f"  {area:.4f} {name}" for area, name in ranked)]
+            lines += [f"Macro F1: {self.macro_f1:.2%}; every label right: {self.accuracy:.2%}"]
+        else:
+            weakest = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])[:5]
+            lines = [
+                f"Accuracy: {self.accuracy:.2%} {scored}",
+                f"Mean over classes: {self.balanced_accuracy:.2%}",
+                f"Macro F1: {self.macro_f1:.2%}; mean AUROC: {self.auroc:.4f}",
+                f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}",
+            ]
+        seen = f"The model was trained on {self.trained_on:,} of these {self.noun}, so this flatters it."
+        return "\n".join(lines + [seen] * bool(self.trained_on))
+
+
+def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
+    """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
+    listing = sources.list_source(settings.model_copy(update={"multi_label": model.multi_label}))
+    noun = "texts" if isinstance(model, TextClassifier) else "images"
+    if listing.is_text != (noun == "texts"):
+        raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
+    listing, trained_on = _as_the_run_knew_it(listing, run)
+    present = {file.split for file in listing.files}
+    if split and split not in present:
+        raise UserError(f"{settings.path}: has no '{split}' split.")
+    split = split or next((name for name in ("test", "val", "train") if name in present), None)
+    listing = replace(listing, files=[file for file in listing.files if file.split == split])
+    names = pa.array(samples.known_labels(listing, model.classes, "the model"), pa.string())
+    labels = torch.from_numpy(label_sets.encode(names, model.classes, model.multi_label))
+    parts, errors = zip(*logits_in_chunks(model, items := _contents(listing)), strict=True)
+    decoding.refuse_unreadable(items, [error for chunk in errors for error in chunk])
+    logits = torch.cat(parts)
+    hits, given, _ = metrics.class_counts(logits, labels, metrics.equal_weights(labels))
+    return Evaluation(
+        accuracy=metrics.measure("accuracy", logits, labels),
+        balanced_accuracy=None if model.multi_label else metrics.measure("balanced_accuracy", logits, labels),
+        macro_f1=metrics.measure("macro_f1", logits, labels),
+        auroc=metrics.measure("auroc", logits, labels),
+        images=len(items),
+        trained_on=sum(file.path in trained_on for file in listing.files),
+        split=split,
+        class_accuracy={model.classes[k]: (hits[k] / given[k]).item() for k in given.nonzero()[:, 0].tolist()},
+        class_auroc=metrics.aurocs_by_name(logits, labels, model.classes),
+        noun=noun,
+    )
+
+
+def _contents(listing: Listing) -> list[str]:
+    if listing.is_text:
+        return [file.text or "" for file in listing.files]
+    return samples.full_paths(listing.root, [file.path for file in listing.files])
+
+
+def _as_the_run_knew_it(listing: Listing, run: Store) -> tuple[Listing, set[str]]:
+    """The run's own data gets its splits and corrections. Also returns the paths that the model has trained on."""
+    stored, summary, files = stored_samples(run), stored_summary(run), listing.files
+    if not stored:
+        return listing, set()
+    known = stored.to_pydict()
+    split_of = dict(zip(known["digest"], known["split"], strict=True))
+    digests = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
+    in_run = {file.path: split_of.get(digest) for file, digest in zip(files, digests, strict=True)}
+    if all(in_run.values()) and "train" in in_run.values():
+        files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
+        if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
+            rows = zip(files, known["label"], known["split"], strict=True)
+            files = [file._replace(label=label, split=split) for file, label, split in rows]
+    seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
+    return replace(listing, files=files), {path for path, split in in_run.items() if split in seen}
