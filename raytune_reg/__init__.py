@@ -8,9 +8,11 @@ from raytune_reg.errors import SearchFailed, UserError
 if TYPE_CHECKING:
     from raytune_reg.api import (
         compare,
+        diagnose,
         download,
         evaluate,
         export,
+        fewshot,
         inspect,
         predict,
         register_method,
@@ -23,9 +25,11 @@ __all__ = [
     "SearchFailed",
     "UserError",
     "compare",
+    "diagnose",
     "download",
     "evaluate",
     "export",
+    "fewshot",
     "inspect",
     "predict",
     "register_method",

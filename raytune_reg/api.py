@@ -10,6 +10,7 @@ from raytune_reg import imports
 from raytune_reg.config.files import shipped
 from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
+from raytune_reg.episodes.protocol import plan_protocol
 from raytune_reg.errors import UserError, did_you_mean
 from raytune_reg.methods import register_method as register_method
 from raytune_reg.settings import local_path
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from raytune_reg.data.inspection import Inspection
+    from raytune_reg.diagnostics.running import Diagnosis
+    from raytune_reg.episodes.running import FewShot
     from raytune_reg.models.classifier import Classifier
     from raytune_reg.results.evaluation import Evaluation
     from raytune_reg.results.export import Result
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from raytune_reg.studies.comparison import Comparison
 
 DEFAULT_SPACE = "auto"
+_MOST_TO_DIAGNOSE = 5000
 
 Data: TypeAlias = "str | Path | pd.DataFrame | pa.Table"
 
@@ -124,8 +128,69 @@ def compare(
     terminal = Terminal(quiet)
     terminal.announce_demo(cells[0].space)
     comparison = run_comparison(cells, out, address, resume, started, terminal.note)
-    terminal.conclude_comparison(comparison)
+    terminal.conclude_table(comparison, "cells.csv and each run")
     return comparison
+
+
+def fewshot(
+    spaces: Sequence[Source] | Mapping[str, Source] = (),
+    *,
+    protocol: Source | None = None,
+    ways: int | None = None,
+    shots: int | Sequence[int] | None = None,
+    queries: int | None = None,
+    episodes: int | None = None,
+    search_episodes: int | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    address: str | None = None,
+    quiet: bool = False,
+    **settings: Unpack[Settings],
+) -> "FewShot":
+    """Scores each space on the same few-shot episodes, and compares it with the first.
+
+    Each runs its default config or, with `trials`, the best on other classes. `protocol` is a file of all this.
+    """
+    started = time.time()
+    given: dict[str, Any] = {"ways": ways, "queries": queries, "episodes": episodes, "search_episodes": search_episodes}
+    given["shots"] = list(shots) if isinstance(shots, Sequence) else shots
+    planned, loaded = plan_protocol(spaces or (), protocol, given, _overrides(settings))
+    with imports.quickly():
+        from raytune_reg.episodes.running import run_study
+        from raytune_reg.terminal import Terminal
+
+    terminal = Terminal(quiet)
+    terminal.announce_demo(next(iter(loaded.values())))
+    study = run_study(planned, loaded, out, address, resume, started, terminal.note)
+    terminal.conclude_table(study, "episodes.csv, summary.json and each space's config")
+    return study
+
+
+def diagnose(
+    runs: "str | Path | Result | Sequence[str | Path | Result]",
+    *,
+    data: "Data | None" = None,
+    out: str | Path | None = None,
+    images: int = 200,
+    directions: int = 3,
+    quiet: bool = False,
+) -> "Diagnosis":
+    """Computes the papers' norms, bounds and plots for these runs, side by side, and adds them to their reports.
+
+    `data` says where the runs' data is, if it has moved. `images` and `directions` bound the work.
+    """
+    for name, count in ("images", images), ("directions", directions):
+        if not 1 <= count <= _MOST_TO_DIAGNOSE:
+            raise UserError(f"--{name}: should be from 1 to {_MOST_TO_DIAGNOSE:,}, not {count}.")
+    with imports.quickly():
+        from raytune_reg.diagnostics.running import diagnose_runs
+        from raytune_reg.terminal import Terminal
+
+    stores = list(map(_store, runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]))
+    terminal, moved = Terminal(quiet), _overrides({"data": data})
+    diagnosis = diagnose_runs(stores, moved, out, images, directions, terminal.note)
+    terminal.note(f"\n{diagnosis}\n\nData and plots: {diagnosis.folder}. Each run's report.html shows them too.")
+    return diagnosis
 
 
 def predict(

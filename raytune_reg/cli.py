@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import raytune_reg
+from raytune_reg import imports
 from raytune_reg.errors import SearchFailed, UserError, did_you_mean
 
 app = typer.Typer(
@@ -27,13 +28,16 @@ Space = Annotated[
 ]
 Config = Annotated[str | None, Option(metavar="FILE", help="A YAML config, such as a run's best.yaml.")]
 Data = Annotated[
-    str | None, Option(metavar="SOURCE", help="Class folders, or a table of paths and labels. Without it: a demo.")
+    str | None,
+    Option(metavar="SOURCE", help="Class folders, or a table of paths or texts and labels. Without it: a demo."),
 ]
 Corrections = Annotated[
     list[str] | None, Option(metavar="FILE", help="An edited copy of label_issues.csv. Repeatable.")
 ]
 Out = Annotated[str | None, Option(metavar="FOLDER", help="The run folder, or an s3:// or gs:// address.")]
-Model = Annotated[str | None, Option(metavar="NAME|FOLDER", help="A timm model. [default: resnet18.tv_in1k]")]
+Model = Annotated[
+    str | None, Option(metavar="NAME|FOLDER", help="A timm model, or an earlier run. [default: resnet18.tv_in1k]")
+]
 ImageSize = Annotated[int | None, Option(metavar="PIXELS", help="The input's side. [default: the model's own]")]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs for a trial.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits, the training and the search.")]
@@ -46,6 +50,18 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any config key, such as train.lr=3e-4. Repeatable.")
 ]
 Run = Annotated[str, Argument(help="A run folder, or its model folder.")]
+
+
+@app.callback()
+def _import_own_code(
+    files: Annotated[
+        list[str] | None,
+        Option("--import", metavar="FILE.py", help="Run this first, to register a model or method of yours."),
+    ] = None,
+) -> None:
+    with _errors_as_messages():
+        for file in files or []:
+            imports.import_file(file)
 
 
 @app.command()
@@ -123,15 +139,67 @@ def compare(
 
 
 @app.command()
+def fewshot(
+    context: typer.Context,
+    spaces: Annotated[
+        list[str] | None,
+        Option("--space", metavar="FILE|NAME", help="Repeatable. The first is the reference. [default: linear_probe]"),
+    ] = None,
+    protocol: Annotated[
+        str | None, Option(metavar="FILE|NAME", help="Spaces and episodes in one file, such as sefar_table2.")
+    ] = None,
+    ways: Annotated[int | None, Option(metavar="N", help="Classes in an episode. [default: 5]")] = None,
+    shots: Annotated[
+        list[int] | None, Option(metavar="N", help="Training images of each class. Repeatable. [default: 5]")
+    ] = None,
+    queries: Annotated[int | None, Option(metavar="N", help="Test images of each class. [default: 15]")] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help="[default: 600]")] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Search that many configs, on other classes. Without it: the default.")
+    ] = None,
+    search_episodes: Annotated[int | None, Option(metavar="N", help="For each trial. [default: 100]")] = None,
+    data: Data = None,
+    corrections: Corrections = None,
+    out: Out = None,
+    model: Model = None,
+    image_size: ImageSize = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    time_budget: TimeBudget = None,
+    workers_per_trial: Annotated[int | None, Option(metavar="1", help="An episode has one worker.")] = None,
+    address: Address = None,
+    resume: Resume = False,
+    assignments: Assignments = None,
+) -> None:
+    """Score spaces on the same few-shot episodes."""
+    _exit_if_interrupted(_call(raytune_reg.fewshot, context))
+
+
+@app.command()
+def diagnose(
+    context: typer.Context,
+    runs: Annotated[list[str], Argument(help="Run folders, to show side by side.")],
+    data: Annotated[str | None, Option(metavar="SOURCE", help="The runs' data, if it has moved.")] = None,
+    out: Annotated[str | None, Option(metavar="FOLDER", help="[default: diagnostics/ in the first run]")] = None,
+    images: Annotated[int, Option(metavar="N", help="How many to look at. t-SNE takes five times as many.")] = 200,
+    directions: Annotated[int, Option(metavar="N", help="Random ones, along which to measure the loss.")] = 3,
+) -> None:
+    """Plot the papers' norms, bounds and flatness."""
+    _call(raytune_reg.diagnose, context)
+
+
+@app.command()
 def predict(
     context: typer.Context,
     run: Run,
-    images: Annotated[list[str], Argument(help="Image files, or folders or tables of them.")],
+    images: Annotated[
+        list[str], Argument(help="Image files, or folders or tables of them. Or texts, or their tables.")
+    ],
     out: Annotated[str | None, Option(metavar="FILE", help="Write the CSV here, not to standard output.")] = None,
     top_k: Annotated[int, Option(metavar="K", help="How many labels to give for each image.")] = 1,
     assignments: Assignments = None,
 ) -> None:
-    """Label new images: path,label,confidence,error."""
+    """Label new images or texts: path,label,confidence,error."""
     table = _call(raytune_reg.predict, context)
     if out:
         print(f"Wrote {len(table):,} rows to {out}.")
@@ -140,14 +208,14 @@ def predict(
 
         sys.stdout.buffer.write(to_csv(table))
     if unreadable := table["error"].count():
-        print(f"Could not read {unreadable:,} of the files: see the error column.", file=sys.stderr)
+        print(f"Could not read {unreadable:,} of them: see the error column.", file=sys.stderr)
 
 
 @app.command()
 def evaluate(
     context: typer.Context,
     run: Run,
-    data: Annotated[str, Option(metavar="SOURCE", help="Class folders, or a table of paths and labels.")],
+    data: Annotated[str, Option(metavar="SOURCE", help="Class folders, or a table of paths or texts and labels.")],
     split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: the last]")] = None,
     assignments: Assignments = None,
 ) -> None:

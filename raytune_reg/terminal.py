@@ -23,6 +23,7 @@ from raytune_reg.results.wording import METRIC_NAMES, describe_result, shown
 from raytune_reg.search.coordinator import Coordinator
 
 if TYPE_CHECKING:
+    from raytune_reg.episodes.running import FewShot
     from raytune_reg.studies.comparison import Comparison
 
 _LEADERS = 5
@@ -41,11 +42,9 @@ class Terminal:
     def announce_demo(self, space: Space) -> None:
         data = space.default.data
         if data.path is None:
-            self.note(
-                f"No data given, so this is a demo: scikit-learn's digits, with {data.noise.rate:.0%} of the "
-                "labels flipped. Use your own images with --data FOLDER.",
-                "yellow",
-            )
+            flipped = f", with {data.noise.rate:.0%} of the labels flipped" * bool(data.noise.rate)
+            demo = f"No data given, so this is a demo: scikit-learn's digits{flipped}."
+            self.note(f"{demo} Use your own images with --data FOLDER.", "yellow")
 
     def describe(self, space: Space, samples: Samples) -> None:
         self.announce_demo(space)
@@ -89,11 +88,13 @@ class Terminal:
         if result.halted:
             self.note(f"  the same command with --out {folder} --resume, to go on")
 
-    def conclude_comparison(self, comparison: "Comparison") -> None:
-        self.note(f"\n{comparison}\n")
-        if comparison.halted:
-            self.note(f"Stopped early ({comparison.halted}). Add --resume to go on with the open runs.", "yellow")
-        self.note(f"Saved in {comparison.folder}: table.md, table.csv, table.tex, plot.png and cells.csv")
+    def conclude_table(self, study: "Comparison | FewShot", other_files: str) -> None:
+        self.note(f"\n{study}\n")
+        if study.halted:
+            self.note(
+                f"Stopped early ({study.halted}). Add --out {shlex.quote(study.folder)} --resume to go on.", "yellow"
+            )
+        self.note(f"Saved in {study.folder}: table.md, table.csv, table.tex, plot.png, {other_files}")
 
 
 class _Progress:

@@ -19,6 +19,9 @@ MAX_DEPTH = 30
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _PACKAGE = Path(__file__).parents[1]
 
+Kind = Literal["space", "experiment", "protocol"]
+_SUBFOLDERS = {"space": "", "experiment": "experiments", "protocol": "fewshot"}
+
 
 class _Constructor(SafeConstructor):
     pass
@@ -30,14 +33,13 @@ _Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if n
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def shipped(kind: Literal["space", "experiment"]) -> dict[str, Path]:
+def shipped(kind: Kind) -> dict[str, Path]:
     # A wheel holds them inside the package, a checkout beside it.
     folder = next(root for root in (_PACKAGE, _PACKAGE.parent) if (root / "search_spaces").is_dir())
-    pattern = "search_spaces/*.yaml" if kind == "space" else "search_spaces/experiments/*.yaml"
-    return {path.stem: path for path in sorted(folder.glob(pattern))}
+    return {path.stem: path for path in sorted((folder / "search_spaces" / _SUBFOLDERS[kind]).glob("*.yaml"))}
 
 
-def read_file(name: str | Path, kind: Literal["space", "experiment"] = "space") -> Any:
+def read_file(name: str | Path, kind: Kind = "space") -> Any:
     """Reads a YAML file, or the shipped one of that name."""
     known = shipped(kind)
     path = local_path(name)

@@ -111,7 +111,7 @@ def summarize(
         "trial_seconds": round(sum(epoch.seconds for trial in history.trials for epoch in trial.epochs), 1),
         "halted": history.halted,
         "best_config": config,
-        "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
+        "versions": versions(),
     }
 
 
@@ -148,6 +148,10 @@ def open_model(store: Store) -> Classifier:
         for name in _MODEL_FILES:
             Path(scratch, name).write_bytes(store.read(folder + name))
         return load_classifier(Path(scratch))
+
+
+def versions() -> dict[str, str | None]:
+    return {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
 
 
 def _version(library: str) -> str | None:

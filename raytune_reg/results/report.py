@@ -17,11 +17,13 @@ from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples, full_paths
 from raytune_reg.results import plots, tables
 from raytune_reg.results.run_folder import RunFolder
+from raytune_reg.results.store import Store
 from raytune_reg.results.wording import METRIC_NAMES, describe_result, shown
 from raytune_reg.training import metrics
 
 FILE = "report.html"
 
+_ADDED = "<!-- added after the run -->\n"
 _LEADERS = 12
 _SUSPECTS = 60
 _THUMBNAIL = decoding.View(128, "bicubic")
@@ -70,6 +72,13 @@ def write_report(
         config=dump_yaml(summary["best_config"]),
     )
     run.store.write(FILE, page.encode())
+
+
+def set_last_section(store: Store, section: str) -> None:
+    """Adds HTML at the end, in place of what was added before. A run of format 1 has no report, and gets this alone."""
+    page = store.read(FILE).decode() if store.exists(FILE) else '<!doctype html>\n<meta charset="utf-8">\n<body>\n'
+    before = page.partition("</body>")[0].partition(_ADDED)[0]
+    store.write(FILE, f"{before}{_ADDED}{section}\n</body>\n</html>\n".encode())
 
 
 def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:

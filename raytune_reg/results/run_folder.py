@@ -90,7 +90,7 @@ def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) 
             raise UserError("--resume needs --out, the run folder to go on in.")
         return Earlier({}, None)
     store = Store(out)
-    if store.is_local and Path(store.root).is_file():
+    if store.is_file:
         raise UserError(f"{out}: is a file, not a folder for the run.")
     names = set(store.names()) - {locking.LOCK}
     history = journal.Journal(store).history

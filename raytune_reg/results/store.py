@@ -31,6 +31,10 @@ class Store:
         inner.address, inner.root = f"{self.address}/{folder}", self._path(folder)
         return inner
 
+    @property
+    def is_file(self) -> bool:
+        return self.filesystem.get_file_info(self.root).is_file
+
     def exists(self, name: str) -> bool:
         return self.filesystem.get_file_info(self._path(name)).type != fs.FileType.NotFound
 

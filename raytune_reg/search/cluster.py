@@ -43,6 +43,11 @@ def would_be_private(address: str | None) -> bool:
     return not (address or ray.is_initialized() or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
 
 
+def last_line(error: BaseException) -> str:
+    """Ray's errors end with their cause."""
+    return str(error).strip().rpartition("\n")[2].strip() or type(error).__name__
+
+
 @contextmanager
 def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[Session]:
     with mock.patch.dict(os.environ, _QUIET), _silenced_logs():

@@ -21,8 +21,9 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.util.queue import Empty, Queue
 
+from raytune_reg.search.cluster import last_line
 from raytune_reg.search.job import Reports
-from raytune_reg.search.trial_actor import Assignment, last_line
+from raytune_reg.search.trial_actor import Assignment
 from raytune_reg.training.ranks import Ranks
 
 _POLL_SECONDS = 0.2

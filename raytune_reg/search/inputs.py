@@ -105,8 +105,8 @@ class Inputs:
         mirror = self._mirrors(config)
 
         def probe() -> Beliefs | FlagBeliefs:
-            seen = self._embedding(config, splits)
-            seen = embedding.averaged(seen, self._embedding(config, splits, mirrored=True)) if mirror else seen
+            seen = self.embedding(config, splits)
+            seen = embedding.averaged(seen, self.embedding(config, splits, mirrored=True)) if mirror else seen
             return probing.probe_labels(seen, self.labels(splits), len(self.samples.classes))
 
         return self._once(config, ("beliefs", splits, mirror), probe)
@@ -134,7 +134,7 @@ class Inputs:
 
         return self._once(config, splits, decode)
 
-    def _embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
+    def embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
         def embed(split: str) -> Embedding:
             if split == "train" and not self.samples.is_text:
                 return self.embedder(config).of_training_images(self._training_images(config, TRAIN), mirrored=mirrored)
@@ -149,14 +149,14 @@ class Inputs:
         labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
         if views:
             features = self._feature_views(config, splits, views)
-            val = self._embedding(config, ("val",)).features.numpy() if held_out else features[0, :0]
+            val = self.embedding(config, ("val",)).features.numpy() if held_out else features[0, :0]
             model, data = HeadOnly(model), TrialData(features, labels, val, val_labels)
         else:
             val = self.as_scored(config, "val")[:held_out]
             data = TrialData(self.as_trained(config, splits), labels, val, val_labels)
         if not config.needs_probe:
             return model, data
-        seen, posterior = self._embedding(config, splits).features, self.beliefs(config, splits).posterior
+        seen, posterior = self.embedding(config, splits).features, self.beliefs(config, splits).posterior
         return probing.start_from_probe(model, data, seen, posterior, self.device)
 
     def _view_count(self, config: Config, splits: tuple[str, ...]) -> int:
@@ -170,7 +170,7 @@ class Inputs:
     def _feature_views(self, config: Config, splits: tuple[str, ...], count: int) -> NDArray[np.float32]:
         embed, augment = self.embedder(config).of_training_images, config.train.augment
         others = (embed(self._training_images(config, splits), augment, view).features for view in range(1, count))
-        return np.stack([self._embedding(config, splits).features, *others])
+        return np.stack([self.embedding(config, splits).features, *others])
 
 
 def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:

@@ -1,6 +1,5 @@
 """Runs trials with Ray Tune. Tune places and reuses the actors; the coordinator makes the decisions."""
 
-import sys
 import tempfile
 import textwrap
 import threading
@@ -9,26 +8,21 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from raytune_reg import methods
-from raytune_reg.methods.base import Method
 from raytune_reg.results.checkpoints import Files
 from raytune_reg.results.store import Store
-from raytune_reg.search import cluster, packing, relay, resources
+from raytune_reg.search import cluster, packing, relay, resources, shipping
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Fault, Job, Report
 from raytune_reg.search.resources import Plan
 from raytune_reg.search.signals import stop_requests
 from raytune_reg.search.trial_actor import Assignment, TrialActor
 from raytune_reg.training.hardware import pick_device
-from raytune_reg.training.trainer import TrialData
 
 _SPARE_CORES = "spare-cores"
 
@@ -45,16 +39,12 @@ def run_on_ray(
         pick_device("cuda")
         share = packing.measured_gpu_share(coordinators[0].space, coordinators[0].inputs)
         config = config.model_copy(update={"search": config.search.model_copy(update={"gpus_per_worker": share})})
-    machine = resources.local_machine(config.search)
-    # Where Ray is ours to start, a request that the machine cannot meet is refused first.
-    local_plan = resources.plan_locally(config, trials) if cluster.would_be_private(address) else None
     with (
-        cluster.ray_session(address, int(machine["CPU"]), int(machine["GPU"])) as session,
+        resources.planned_session(config, address, trials) as (session, plan),
         stop_requests() as stop,
         ExitStack() as stack,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        plan = local_plan or resources.plan_on_cluster(config, trials)
         announce(str(plan))
         files = {each: stack.enter_context(relay.reachable(each.run.store)) for each in coordinators}
         flexible = session.private and plan.device == "cpu" and plan.workers == 1 and not config.search.cpus_per_worker
@@ -108,7 +98,7 @@ class _Dispatch:
         self.on_finished = on_finished
         self.storage_error: OSError | None = None
         self._jobs: dict[str, tuple[Coordinator, Job]] = {}
-        self._shared: WeakKeyDictionary[Any, ray.ObjectRef[Any]] = WeakKeyDictionary()
+        self._shipper = shipping.Shipper(session.private)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its parts for snapshots, which nothing reads
@@ -119,9 +109,10 @@ class _Dispatch:
             if job := coordinator.next_job():
                 self._jobs[trial_id] = coordinator, job
                 files = self.files[coordinator]
-                shared = list(map(self._share, coordinator.inputs_for(job.config)))
+                shared = self._shipper.share(*coordinator.inputs_for(job.config))
                 spare_cores = Path(self.board.root, _SPARE_CORES) if self.board else None
-                return Assignment(job, self.plan, shared, files, self.session.private, _user_methods(job), spare_cores)
+                user_methods = shipping.user_methods(job.config)
+                return Assignment(job, self.plan, shared, files, self.session.private, user_methods, spare_cores)
         return None
 
     def report(self, trial_id: str, report: Report) -> bool:
@@ -154,21 +145,6 @@ class _Dispatch:
         if self.session.ours:
             raise _Abandon
         return True
-
-    def _share(self, value: Any) -> "ray.ObjectRef[Any]":
-        if value not in self._shared:
-            self._shared[value] = ray.put(
-                value.by_file_name() if self.session.private and isinstance(value, TrialData) else value
-            )
-        return self._shared[value]
-
-
-def _user_methods(job: Job) -> dict[str, type[Method]]:
-    """Their code travels with the job, since workers may not have the user's file."""
-    found = {name: methods.registered[name] for name in job.config.methods if name in methods.registered}
-    for method in found.values():
-        ray.cloudpickle.register_pickle_by_value(sys.modules[method.__module__])
-    return found
 
 
 class _Suggester(Searcher):

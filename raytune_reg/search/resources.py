@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 from raytune_reg.config.schema import Config
 from raytune_reg.errors import UserError
+from raytune_reg.search import cluster
 from raytune_reg.settings import SearchSettings, modest_concurrency
 from raytune_reg.training.hardware import pick_device
 
@@ -40,6 +43,15 @@ class Plan:
         each = each or f"{self.cpus} core{'s' * (self.cpus > 1)}"
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
         return f"{self.concurrency} trial{'s' * (self.concurrency > 1)} at a time, each on {workers}{each}"
+
+
+@contextmanager
+def planned_session(config: Config, address: str | None, trials: int) -> Iterator[tuple[cluster.Session, Plan]]:
+    machine = local_machine(config.search)
+    # Where Ray is ours to start, a request that the machine cannot meet is refused first.
+    local_plan = plan_locally(config, trials) if cluster.would_be_private(address) else None
+    with cluster.ray_session(address, int(machine["CPU"]), int(machine["GPU"])) as session:
+        yield session, local_plan or plan_on_cluster(config, trials)
 
 
 def local_machine(settings: SearchSettings) -> Node:

@@ -16,6 +16,7 @@ with imports.quickly():  # each new worker starts by importing this file
     from raytune_reg.methods.base import Method
     from raytune_reg.results.checkpoints import Files
     from raytune_reg.results.events import EpochDone
+    from raytune_reg.search.cluster import last_line
     from raytune_reg.search.job import Fault, Job, Reports, run_job
     from raytune_reg.search.resources import Plan
     from raytune_reg.training.ranks import Ranks
@@ -59,11 +60,6 @@ class Assignment:
 def _fetch(reference: "ray.ObjectRef[Any]") -> Any:
     """A reused actor keeps its inputs, and with them what methods have noted about them."""
     return ray.get(reference)
-
-
-def last_line(error: BaseException) -> str:
-    """Ray's errors end with their cause."""
-    return str(error).strip().rpartition("\n")[2].strip() or type(error).__name__
 
 
 class TrialActor(tune.Trainable):

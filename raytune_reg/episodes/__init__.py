@@ -1,0 +1,1 @@
+"""Few-shot episodes: many tiny trainings, each scored on its own query images."""

@@ -1,0 +1,100 @@
+"""One episode: the usual trainer on its support images, scored once on its queries."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel
+
+from raytune_reg.config.schema import Config
+from raytune_reg.data.decoding import Decoded
+from raytune_reg.episodes.drawing import Episode
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.head_only import HeadOnly
+from raytune_reg.search.inputs import TRAIN, Inputs
+from raytune_reg.training import inference, probing
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Diverged, Trainer, TrialData
+
+# Rules of thumb for one core.
+_SECONDS_PER_STEP = 1e-3
+_SECONDS_PER_WEIGHT_AND_PIXEL = 4e-13
+
+
+class Outcome(BaseModel):
+    accuracy: float
+    diverged: bool
+    seconds: float
+
+
+def starting_point(inputs: Inputs, config: Config) -> tuple[Classifier, TrialData]:
+    """The model, and every image both as training and as scoring takes it.
+
+    The head starts at zero. A few steps would not undo random weights, which cost a linear probe some 15 points.
+    """
+    labels = inputs.labels(TRAIN).numpy()
+    if inputs.trains_on_features(config):
+        features = inputs.embedding(config, TRAIN).features.numpy()
+        model, images = HeadOnly(inputs.model(config)), TrialData(features[None], labels, features, labels)
+        return _with_zero_head(model), images
+    images = TrialData(inputs.as_trained(config), labels, inputs.as_scored(config, "train"), labels)
+    return _with_zero_head(copy.deepcopy(inputs.model(config))), images
+
+
+def likely_seconds(config: Config, start: Classifier, images: TrialData, episode: Episode) -> float:
+    passes = config.train.epochs * len(episode.support) + len(episode.queries) / 3
+    steps = config.train.epochs * max(1, len(episode.support) // config.train.batch_size)
+    pixels = start.image_size**2 * isinstance(images.train, Decoded)
+    weights = sum(weight.numel() for weight in start.parameters())
+    return steps * _SECONDS_PER_STEP + passes * pixels * weights * _SECONDS_PER_WEIGHT_AND_PIXEL
+
+
+def run_episodes(
+    start: Classifier,
+    images: TrialData,
+    config: Config,
+    episodes: list[Episode],
+    *,
+    device: str,
+    must_stop: Callable[[], bool] = lambda: False,
+) -> list[Outcome]:
+    """Of those that end before it must stop. The last epoch counts, since only the queries could pick another."""
+    outcomes: list[Outcome] = []
+    for episode in episodes:
+        began = time.monotonic()
+        try:
+            trainer = _trainer_for(episode, config, start, images, device)
+            for epoch in range(1, config.train.epochs + 1):
+                if any(must_stop() for _ in trainer.train_epoch(epoch)):
+                    return outcomes
+                trainer.objective.end_epoch()
+            accuracy, diverged = trainer.validate().scalars["val/accuracy"], False
+        except Diverged:  # leaving it out would flatter the config
+            accuracy, diverged = 1 / len(start.classes), True
+        outcomes.append(Outcome(accuracy=accuracy, diverged=diverged, seconds=time.monotonic() - began))
+    return outcomes
+
+
+def _trainer_for(episode: Episode, config: Config, start: Classifier, images: TrialData, device: str) -> Trainer:
+    rows, train = episode.support, images.train
+    if isinstance(train, Decoded):
+        train = replace(train, pixels=train.pixels[rows], aspects=train.aspects[rows])
+    else:
+        train = train[:, rows]
+    data = TrialData(train, episode.support_labels, images.val[episode.queries], episode.query_labels)
+    if config.needs_probe:  # with so few, no label can be doubted
+        given = F.one_hot(torch.tensor(episode.support_labels), len(start.classes)).float()
+        features = inference.compute_outputs(start, images.val[rows]).features
+        start, data = probing.start_from_probe(start, data, features, given, device)
+    seeded = config.model_copy(update={"train": config.train.model_copy(update={"seed": episode.seed})})
+    return Trainer(seeded, start, data, Ranks(torch.device(device)))
+
+
+@torch.no_grad()
+def _with_zero_head(model: Classifier) -> Classifier:
+    for parameter in (parameter for layer in model.head for parameter in layer.parameters()):
+        parameter.zero_()
+    return model

@@ -1,0 +1,79 @@
+"""Named spaces that are run under the same conditions, from flags or from a file."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from raytune_reg.config import files
+from raytune_reg.config.loading import Source, load_space
+from raytune_reg.config.schema import validate
+from raytune_reg.config.space import Space
+from raytune_reg.errors import UserError
+from raytune_reg.settings import Settings
+
+
+class Row(Settings):
+    space: str | dict[str, Any]
+    set: dict[str, Any] = Field(default={})
+
+
+class Lineup(Settings):
+    spaces: dict[str, Any] = Field(default={})
+    """By the name to show: a space, or a `Row`."""
+    set: dict[str, Any] = Field(default={})
+
+    def load(self, overrides: dict[str, Any]) -> dict[str, Space]:
+        """A row's keys beat the file's, and the overrides beat both."""
+        loaded = {}
+        for name, entry in self.spaces.items():
+            row = validate(Row, entry if isinstance(entry, dict) else {"space": entry}, f"spaces.{name}.")
+            loaded[name] = load_space(row.space, {**self.set, **row.set, **overrides})
+        return loaded
+
+
+_L = TypeVar("_L", bound=Lineup)
+
+
+def read_lineup(
+    form: type[_L],
+    file: Source | None,
+    kind: files.Kind,
+    spaces: Sequence[Source] | Mapping[str, Source],
+    given: dict[str, Any],
+) -> _L:
+    """`spaces` and what is `given` beat the file, unless they are None or empty."""
+    tree = dict(file) if isinstance(file, Mapping) else files.read_file(file, kind) if file else {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{file}: should hold the keys {', '.join(form.model_fields)}.")
+    tree |= {key: value for key, value in {**given, "spaces": _named(spaces)}.items() if value or value == 0}
+    lineup = validate(form, tree, "")
+    if not lineup.spaces:
+        raise UserError(f"Nothing to compare: give --space for each space, or --{kind}.")
+    if len(set(map(slug, lineup.spaces))) < len(lineup.spaces):
+        raise UserError("Two spaces have nearly the same name.")
+    return lineup
+
+
+def check_same_data(spaces: dict[str, Space]) -> None:
+    (first, reference), *others = ((name, space.default.data.model_dump()) for name, space in spaces.items())
+    for name, data in others:
+        for key in (key for key in data if data[key] != reference[key]):
+            raise UserError(f"data.{key}: differs between {first} and {name}. Give both one value with --set.")
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", name.lower()).strip("-.") or "space"
+
+
+def _named(spaces: Sequence[Source] | Mapping[str, Source]) -> dict[str, Any]:
+    if not isinstance(spaces, Mapping):
+        spaces = [spaces] if isinstance(spaces, str | Path) else spaces
+        stems = [f"space {i + 1}" if isinstance(s, Mapping) else Path(s).stem for i, s in enumerate(spaces)]
+        names = [f"{stem} ({i + 1})" if stems.count(stem) > 1 else stem for i, stem in enumerate(stems)]
+        spaces = dict(zip(names, spaces, strict=True))
+    return {
+        name: {"space": dict(space) if isinstance(space, Mapping) else str(space)} for name, space in spaces.items()
+    }
