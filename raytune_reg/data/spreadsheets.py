@@ -80,15 +80,15 @@ def read_rows(path: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
         delimiter, header_row, header = _find_header(text, wanted)
         columns, well_quoted = find_columns(header, wanted, path), cache(lambda: _quotes_pair_up(text, delimiter))
         for number, cells in itertools.islice(_parse(text, delimiter), header_row, None):
-            if any(cells[len(header) :]):
-                raise UserError(
-                    f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
-                )
             row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
             later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
             swallowed = later_lines and (not well_quoted() if free else any(map(_IMAGE_NAME.search, later_lines)))
             if swallowed or any("\n" in cell for role, cell in row.items() if role not in free):
                 raise UserError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
+            if any(cells[len(header) :]):
+                raise UserError(
+                    f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
+                )
             if any(cells if free else row.values()) and cells != header:  # tables that were joined repeat it
                 yield number, row
 

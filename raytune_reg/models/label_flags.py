@@ -7,9 +7,10 @@ from torch import Tensor
 
 from raytune_reg.models.label_noise import SUSPECT_ABOVE
 
-_PRIOR_ERRORS = 0.05
-"""Assumed of each label: that share of its yeses is wrong, and as many are missing."""
-_NEWTON_STEPS = 25
+_RATES = (0.002, 0.01, 0.025, 0.05, 0.1, 0.2)
+_EVIDENCE = 2.0
+"""In log likelihood, what each step up in the rate must gain."""
+_STEPS, _RIDGE = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class FlagBeliefs:
 
     @property
     def posterior(self) -> Tensor:
-        """What training starts from. The rates of error are only assumed, so it keeps the given labels."""
+        """What training starts from. It keeps the given labels."""
         return self.labels.float()
 
     @property
@@ -39,20 +40,31 @@ class FlagBeliefs:
 
 
 def infer_wrong_flags(scores: Tensor, labels: Tensor) -> FlagBeliefs:
-    log_odds, share = _log_odds(scores, labels), labels.float().mean(0).clamp(1e-6, 1 - 1e-6)
-    # A no is seldom turned into a yes of a rare label, or each of those would look wrong.
-    against = torch.where(labels, share.logit().clamp(max=0) - log_odds, log_odds - share.logit().clamp(min=0))
-    return FlagBeliefs((against + torch.tensor(_PRIOR_ERRORS).logit()).sigmoid(), labels)
-
-
-def _log_odds(scores: Tensor, labels: Tensor) -> Tensor:
-    """Platt's scaling: for each label a logistic regression on its score. A slope below zero is chance."""
+    """A true yes follows a logistic regression on the label's score. One rate of errors holds for all labels."""
     standard = (scores - scores.mean(0)) / scores.std(0).clamp(min=1e-12)
-    inputs, fitted = torch.stack([standard, torch.ones_like(standard)], 2), scores.new_zeros(scores.shape[1], 2)
-    for _ in range(_NEWTON_STEPS):
-        p = (inputs * fitted).sum(2).sigmoid()
-        gradient = torch.einsum("nk,nkf->kf", labels.float() - p, inputs) - fitted / 10
-        curvature = torch.einsum("nk,nkf,nkg->kfg", p * (1 - p), inputs, inputs) + torch.eye(2) / 10
-        fitted += torch.linalg.solve(curvature, gradient).clamp(-1, 1)
-        fitted[:, 0].clamp_(min=0)
-    return (inputs * fitted).sum(2)
+    inputs, given = torch.stack([standard, torch.ones_like(standard)], 2), labels.float()
+    odds, slopes = given.mean(0).clamp(1e-6, 1 - 1e-6).logit().exp(), scores.new_zeros(scores.shape[1], 2)
+    best = -torch.inf, given
+    for steps_up, rate in enumerate(_RATES):
+        # As many errors go each way, or every yes of a rare label would look like one.
+        missed, added = rate / odds.clamp(min=1), rate * odds.clamp(max=1)
+        slopes = _fit(inputs, given, missed, added, slopes)
+        true = (inputs * slopes).sum(2).sigmoid()
+        right = torch.where(labels, true * (1 - missed), (1 - true) * (1 - added))
+        wrong = torch.where(labels, (1 - true) * added, true * missed)
+        either = right + wrong + 1e-12
+        if (evidence := either.log().sum().item() - _EVIDENCE * steps_up) > best[0]:
+            best = evidence, wrong / either
+    return FlagBeliefs(best[1], labels)
+
+
+def _fit(inputs: Tensor, given: Tensor, missed: Tensor, added: Tensor, slopes: Tensor) -> Tensor:
+    """Fisher scoring, for all labels at once."""
+    for _ in range(_STEPS):
+        true = (inputs * slopes).sum(2).sigmoid()
+        yes, rise = added + (1 - missed - added) * true, (1 - missed - added) * true * (1 - true)
+        weights = rise / (yes * (1 - yes) + 1e-12)
+        gradient = ((weights * (given - yes))[..., None] * inputs).sum(0) - _RIDGE * slopes
+        curvature = torch.einsum("nkf,nkg->kfg", (weights * rise)[..., None] * inputs, inputs) + _RIDGE * torch.eye(2)
+        slopes = slopes + torch.linalg.solve(curvature, gradient).clamp(-1, 1)
+    return slopes

@@ -4,9 +4,9 @@ from collections.abc import Container
 
 import torch
 from timm.models import group_parameters
-from torch import Tensor
+from torch import Tensor, nn
 
-from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.models.classifier import Classifier
 from raytune_reg.settings import STAGES
 
 HEAD = STAGES
@@ -20,8 +20,8 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
     """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
     in_head = {id(parameter) for layer in model.head for parameter in layer.parameters()}
     head = {name for name, parameter in model.net.named_parameters() if id(parameter) in in_head}
-    if isinstance(model, TextClassifier):
-        return {name: HEAD if name in head else int("layer2" in name) for name, _ in model.net.named_parameters()}
+    if not hasattr(model.net, "group_matcher") and not type(model.net).__module__.startswith("timm."):
+        return _by_own_modules(model.net, head)
     for coarse in True, False:
         matcher = model.net.group_matcher(coarse=coarse) if hasattr(model.net, "group_matcher") else _USUAL_LAYOUT
         groups = list(group_parameters(model.net, matcher).values())
@@ -29,14 +29,27 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
         blocks = [group for group in groups[1:] if head.isdisjoint(group)]
         if len(blocks) >= STAGES:
             break
-    if not blocks and not hasattr(model.net, "group_matcher"):  # a user's own class: by its layers, in their order
-        layers = [[f"{top}.{name}" for name, _ in part.named_parameters()] for top, part in model.net.named_children()]
-        blocks = [layer for layer in layers if layer and not head.issuperset(layer)]
     stages = {name: STAGES - 1 for name, _ in model.net.named_parameters()}
     stages |= dict.fromkeys(groups[0], 0)
     for depth, block in enumerate(blocks):
         stages |= dict.fromkeys(block, depth * STAGES // len(blocks))
     return stages | dict.fromkeys(head, HEAD)
+
+
+def _by_own_modules(net: nn.Module, head: set[str]) -> dict[str, int]:
+    """For a class that is not timm's: by its modules in their order, at the top level that has four with weights."""
+    names = [name for name, _ in net.named_parameters()]
+    matrices = [name for name in names if name not in head and net.get_parameter(name).ndim > 1]
+    for level in range(1, max(name.count(".") for name in names) + 1):
+        blocks = list(dict.fromkeys(tuple(name.split(".")[:level]) for name in matrices))
+        if len(blocks) >= STAGES:
+            break
+    stages, stage = {}, 0
+    for name in names:  # a normalization layer follows the block before it
+        if (block := tuple(name.split(".")[:level])) in blocks:
+            stage = blocks.index(block) * STAGES // max(len(blocks), STAGES)
+        stages[name] = HEAD if name in head else stage
+    return stages
 
 
 def anchored_weights(model: Classifier) -> list[tuple[Tensor, Tensor, int]]:
