@@ -15,6 +15,11 @@ def epoch_key(seed: int, purpose: str, epoch: int) -> int:
     return zlib.crc32(f"{seed}/{purpose}/{epoch}".encode())
 
 
+def seed_torch(key: int, device: torch.device) -> None:
+    """For dropout and new layers. Seeding every kind of device takes longer than a small epoch on a CPU."""
+    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(key)
+
+
 def uniform(key: Tensor | int, ids: Tensor, width: int) -> Tensor:
     """`width` numbers in [0, 1) for each id."""
     rows = _scramble(_scramble(ids) ^ key)

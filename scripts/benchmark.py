@@ -21,7 +21,7 @@ from raytune_reg.training.hardware import pick_device, uses_bf16
 
 OURS = "-m", "raytune_reg"
 STOCK, OUR_STEP = (Path(__file__).parent / "timed" / name for name in ("stock.py", "our_step.py"))
-JOBS = "search", "step", "probe", "predict", "start", "scaling"
+JOBS = "search", "step", "probe", "fewshot", "predict", "start", "scaling"
 
 Rows = Iterator[tuple[str, str, str, str]]
 
@@ -71,6 +71,15 @@ class Benchmark:
         ours = statistics.median(self.tune("linear_probe", self.data, "--seed", seed)["wall"] for seed in self.seeds)
         stock = min(self.median(STOCK, "backbone-pass", self.data, self.size, loaders) for loaders in self.loaders)
         yield "linear_probe search, against one pass", f"{ours:.3g} s", f"{stock:.3g} s", f"{ours - stock:+.1f} s"
+
+    def fewshot(self) -> Rows:
+        images, outs = self.data / "test", [self.new_place() for _ in self.seeds]
+        command = *OURS, "fewshot", "--data", images, "--image-size", self.size, "--out"
+        ours = statistics.median(self.run(*command, out)[0] for out in outs)
+        stock, accuracy = min(self.run(STOCK, "fewshot", images, self.size, loaders, 600) for loaders in self.loaders)
+        yield faster("600 linear-probe episodes", ours, stock)
+        mean = json.loads((outs[0] / "summary.json").read_text())["results"][0]["mean"]
+        yield "  accuracy", f"{mean:.1%}", f"{float(accuracy):.1%}", ""
 
     def predict(self) -> Rows:
         run, images = (

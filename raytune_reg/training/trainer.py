@@ -85,7 +85,7 @@ class Trainer:
         batch_norm.synchronize(self.model, ranks)
         self.model.to(ranks.device, dtype, memory_format=layout)  # type: ignore[call-overload]
 
-        torch.manual_seed(randomness.epoch_key(settings.seed, "methods", 0))
+        randomness.seed_torch(randomness.epoch_key(settings.seed, "methods", 0), ranks.device)
         labels = torch.tensor(data.train_labels, device=ranks.device)
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
         believed = labels.new_tensor(data.probe.posterior.argmax(1)) if data.probe and labels.ndim == 1 else labels
@@ -165,7 +165,8 @@ class Trainer:
         self.objective.method_state.load_state_dict(method_state)
 
     def _start_epoch(self, epoch: int) -> None:
-        torch.manual_seed(randomness.epoch_key(self.settings.seed, f"dropout {self.ranks.rank}", epoch))
+        key = randomness.epoch_key(self.settings.seed, f"dropout {self.ranks.rank}", epoch)
+        randomness.seed_torch(key, self.ranks.device)
         decayed = optimizers.layer_decay_factors(self.model.net, self.settings.layer_decay)
         factors = {parameter: decayed.get(parameter, 1.0) for parameter in self.parameters}
         for method in self.objective.methods.values():

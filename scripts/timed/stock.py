@@ -117,6 +117,23 @@ def backbone_pass(data: Path, size: int, loaders: int) -> None:
 
 
 @app.command()
+def fewshot(data: Path, size: int, loaders: int, episodes: int) -> None:
+    """5-way 5-shot episodes: one pass of the backbone, and then scikit-learn's logistic regression for each."""
+    import numpy as np
+    from sklearn.linear_model import LogisticRegression
+
+    net, loader = timm.create_model(MODEL, pretrained=True, num_classes=0).to(DEVICE), plain_loader(data, size, loaders)
+    features, labels = logits_of(net, loader).numpy(), np.array(loader.dataset.targets)
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(episodes):
+        rows = [rng.permutation(np.flatnonzero(labels == k))[:20] for k in rng.permutation(np.unique(labels))[:5]]
+        support, queries = np.concatenate([r[:5] for r in rows]), np.concatenate([r[5:] for r in rows])
+        head = LogisticRegression(max_iter=1000).fit(features[support], labels[support])
+        scores.append(head.score(features[queries], labels[queries]))
+    print(np.mean(scores))
+
+
+@app.command()
 def predict(model: Path, images: Path, out: Path, loaders: int) -> None:
     net = timm.create_model(f"local-dir:{model}", pretrained=True).to(DEVICE)
     loader = plain_loader(images, net.pretrained_cfg["input_size"][-1], loaders)
