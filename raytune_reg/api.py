@@ -1,5 +1,6 @@
 """The verbs, for Python and for the command line. Heavy libraries load only once the arguments are checked."""
 
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from raytune_reg import imports
 from raytune_reg.config.files import shipped
 from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
-from raytune_reg.episodes.protocol import plan_protocol
+from raytune_reg.episodes.protocol import STORED, plan_protocol
 from raytune_reg.errors import UserError, did_you_mean
 from raytune_reg.methods import register_method as register_method
 from raytune_reg.settings import local_path
@@ -154,7 +155,8 @@ def fewshot(
     started = time.time()
     given: dict[str, Any] = {"ways": ways, "queries": queries, "episodes": episodes, "search_episodes": search_episodes}
     given["shots"] = list(shots) if isinstance(shots, Sequence) else shots
-    planned, loaded = plan_protocol(spaces or (), protocol, given, _overrides(settings))
+    stored = json.loads(_store(out).read(STORED)) if out and resume and _store(out).exists(STORED) else None
+    planned, loaded = plan_protocol(spaces or (), protocol, given, _overrides(settings), stored)
     with imports.quickly():
         from raytune_reg.episodes.running import run_study
         from raytune_reg.terminal import Terminal
@@ -173,11 +175,12 @@ def diagnose(
     out: str | Path | None = None,
     images: int = 200,
     directions: int = 3,
+    overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> "Diagnosis":
     """Computes the papers' norms, bounds and plots for these runs, side by side, and adds them to their reports.
 
-    `data` says where the runs' data is, if it has moved. `images` and `directions` bound the work.
+    `data` and `overrides` say where their data and starting weights are, if those have moved.
     """
     for name, count in ("images", images), ("directions", directions):
         if not 1 <= count <= _MOST_TO_DIAGNOSE:
@@ -187,7 +190,7 @@ def diagnose(
         from raytune_reg.terminal import Terminal
 
     stores = list(map(_store, runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]))
-    terminal, moved = Terminal(quiet), _overrides({"data": data})
+    terminal, moved = Terminal(quiet), _overrides({"data": data, "overrides": overrides})
     diagnosis = diagnose_runs(stores, moved, out, images, directions, terminal.note)
     terminal.note(f"\n{diagnosis}\n\nData and plots: {diagnosis.folder}. Each run's report.html shows them too.")
     return diagnosis

@@ -183,6 +183,7 @@ def diagnose(
     out: Annotated[str | None, Option(metavar="FOLDER", help="[default: diagnostics/ in the first run]")] = None,
     images: Annotated[int, Option(metavar="N", help="How many to look at. t-SNE takes five times as many.")] = 200,
     directions: Annotated[int, Option(metavar="N", help="Random ones, along which to measure the loss.")] = 3,
+    assignments: Assignments = None,
 ) -> None:
     """Plot the papers' norms, bounds and flatness."""
     _call(raytune_reg.diagnose, context)

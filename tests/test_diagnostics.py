@@ -154,3 +154,5 @@ def test_runs_are_shown_side_by_side_in_files_and_in_each_report(data, finished_
         raytune_reg.diagnose(plain, out=data)
     with pytest.raises(UserError, match="not the data that it was trained on"):
         raytune_reg.diagnose(plain, data=data / "train")
+    with pytest.raises(UserError, match="no longer has the weights that this run started from"):
+        raytune_reg.diagnose(plain, overrides={"model.weights": plain / "model/model.safetensors"})

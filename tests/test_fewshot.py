@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from scipy import stats
 from support import cli, tiny, write_images
 
@@ -120,6 +122,24 @@ def test_an_interrupted_search_resumes_to_the_same_result(classes, tmp_path, mon
     assert (resumed.episodes.accuracy.tolist(), len(calls)) == (whole.episodes.accuracy.tolist(), 5 + 1 + 1)
 
 
+def test_a_resume_takes_the_studys_own_settings_but_not_outcomes_of_other_weights(classes, tmp_path):
+    file, out = tmp_path / "weights.pth", tmp_path / "out"
+    torch.save(timm.create_model("test_resnet").state_dict(), file)
+    options = {"data": classes, "episodes": 3, "epochs": 2, "overrides": TOY | {"model.weights": file}, **SMALL}
+    first = raytune_reg.fewshot(["l2sp", "linear_probe"], out=out, **options).episodes
+    longer = raytune_reg.fewshot(out=out, resume=True, episodes=4, quiet=True).episodes
+    assert longer.query("episode < 3").reset_index(drop=True).equals(first)
+    with pytest.raises(UserError, match="--data: is missing"):
+        raytune_reg.fewshot(["gce"], out=out, resume=True)
+    torch.save(timm.create_model("test_resnet").state_dict(), file)
+    assert not raytune_reg.fewshot(out=out, resume=True, quiet=True).episodes.seconds.isin(longer.seconds).any()
+
+
+def test_noise_has_its_rate_even_in_tiny_episodes(classes):
+    episodes = draw(classes, settings={"noise": {"rate": 0.1}}, shots=1, episodes=400)[0].episodes["test", 1]
+    assert np.mean([episode.support_labels != [0, 1, 2] for episode in episodes]) == pytest.approx(0.1, abs=0.025)
+
+
 @pytest.mark.parametrize("name", [*files.shipped("protocol"), *(files.shipped("space").keys() - {"text"})])
 def test_each_protocol_and_space_runs_at_toy_size(classes, tmp_path, name):
     chosen = {"protocol": name} if name in files.shipped("protocol") else {"spaces": [name]}
@@ -147,10 +167,18 @@ def test_a_mistake_is_named(classes, arguments, message):
 
 def test_the_class_in_the_docs_gives_the_same_episodes_on_ray_and_exports(classes, tmp_path, monkeypatch):
     page = (Path(__file__).parents[1] / "docs/few-shot.md").read_text()
-    (tmp_path / "my_backbone.py").write_text(re.search(r"```python\n(import.*?)```", page, re.DOTALL)[1])
+    code = re.search(r"```python\n(import.*?)```", page, re.DOTALL)[1].replace(
+        "self.layer1(images)", "self.layer1(same(images))"
+    )
+    (tmp_path / "my_backbone.py").write_text(f"from my_helper import same\n{code}")
+    (tmp_path / "my_helper.py").write_text("def same(x):\n    return x\n")
     monkeypatch.setattr(sys, "path", list(sys.path))
     import_file(str(tmp_path / "my_backbone.py"))
     model = {"data": classes, "model": "conv4", "image_size": 16, "epochs": 2, "quiet": True}
+    with pytest.raises(UserError, match="'conv4' has none"):
+        raytune_reg.fewshot(**SMALL | model)
+    torch.save(timm.create_model("conv4").state_dict(), tmp_path / "conv4.pth")
+    model["overrides"] = {"model.weights": tmp_path / "conv4.pth"}
     options = {"spaces": ["regsl"], "episodes": 6, **SMALL, **model}
     here = raytune_reg.fewshot(out=tmp_path / "here", **options)
 
@@ -160,7 +188,11 @@ def test_the_class_in_the_docs_gives_the_same_episodes_on_ray_and_exports(classe
     done = cli("--import", tmp_path / "my_backbone.py", "evaluate", run.folder, "--data", classes)
     assert f"Accuracy: {run.val_accuracy:.2%}" in done.stdout
 
-    (tmp_path / "my_backbone.py").unlink()
+    again = raytune_reg.train(**model | {"model": run.folder, "overrides": {"train.lr": 1e-9}}, out=tmp_path / "again")
+    torch.testing.assert_close(again.model.layer1[0].weight, run.model.layer1[0].weight)
+
+    for name in "my_backbone.py", "my_helper.py":
+        (tmp_path / name).unlink()
     monkeypatch.setattr(scoring, "RAY_SECONDS", 0)
     monkeypatch.setattr(scoring, "_SECONDS_PER_CHUNK", 0)
     monkeypatch.setattr("raytune_reg.terminal.Terminal.note", lambda _, text, style=None: notes.append(text))

@@ -53,13 +53,15 @@ def test_every_way_to_write_the_sets_gives_the_same_samples(folder, tmp_path):
     expected, sets = read(folder / "sets.csv"), pd.read_csv(folder / "sets.csv", keep_default_na=False)
     assert (expected.multi_label, expected.classes) == (True, COLOURS)
     flags = pd.read_csv(folder / "flags.csv")
+    lists = sets.label.map(lambda cell: cell.split("|") if cell else [])
     tables = {
+        "printed.csv": sets.assign(label=lists),
         "untidy.csv": sets.assign(label=sets.label.map(lambda cell: " | ".join(cell.split("|")[::-1]) or "No Finding")),
         "flags.csv": flags.assign(age=range(20, 116), note="a, b"),
         "words.csv": flags.astype(dict.fromkeys(COLOURS, bool)),
         "crosses.csv": flags.replace({0: "", 1: "x"}),
         "floats.parquet": flags.astype(dict.fromkeys(COLOURS, float)),
-        "lists.parquet": sets.assign(label=sets.label.map(lambda cell: cell.split("|") if cell else [])),
+        "lists.parquet": sets.assign(label=lists),
     }
     for name, table in tables.items():
         table.to_parquet(tmp_path / name) if name.endswith("parquet") else table.to_csv(tmp_path / name, index=False)
@@ -90,6 +92,32 @@ def test_columns_with_exactly_one_yes_are_classes_and_a_stray_value_is_named(fol
     with pytest.raises(UserError, match="row 97: '-1' under 'red' should be 0 or 1"):
         read(table, image_folder=str(folder))
     assert read(table, image_folder=str(folder), columns={"label": ["blue", "green"]}).classes == ["blue", "green"]
+
+
+def test_rows_that_have_not_been_labelled_are_skipped(folder, tmp_path):
+    flags, sets = pd.read_csv(folder / "flags.csv"), pd.read_csv(folder / "sets.csv")
+    some = flags[flags[COLOURS].any(axis=1)]
+    tables = [
+        pd.concat([some[5:], some[["path"]][:5]]),
+        sets.assign(split=["test"] * 5 + ["train"] * 91, label=sets.label[5:]),
+        sets.assign(label=[None] * 5 + flags[COLOURS].to_numpy().tolist()[5:]),
+    ]
+    for table in tables:
+        found = raytune_reg.inspect(table, overrides={"data.image_folder": folder})
+        assert (len(found.skipped), len(found.counts)) == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"label": ["a|b"] + ["a"] * 47 + ["b"] * 48}, "1 of its 96 rows have a label such as 'a\\|b'"),
+        ({"label": ["plant|rose", "plant|maple"] * 48}, "data.multi_label=false"),
+        ({"breed": ["pug", "collie"] * 48, "is_valid": 0, "flipped": [0, 1] * 48}, "It could be 'breed', or the 0/1"),
+    ],
+)
+def test_a_table_that_may_be_either_is_refused(folder, columns, message):
+    with pytest.raises(UserError, match=message):
+        raytune_reg.inspect(pd.read_csv(folder / "sets.csv")[["path"]].assign(**columns))
 
 
 def test_the_losses_are_their_binary_formulas(folder):
@@ -148,7 +176,7 @@ def test_scores_and_predictions_are_those_of_timm_alone(folder, run, tmp_path):
 
 
 def test_a_correction_may_be_a_set_or_empty(folder, run, tmp_path):
-    issues = run.label_issues
+    issues = run.label_issues.copy()
     first, second, third = issues.index[issues.given_label == "red"][:3]
     issues.loc[[first, second, third], "given_label"] = ["Green | blue", "", "drop"]
     issues.to_csv(tmp_path / "fixed.csv", index=False)

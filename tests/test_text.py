@@ -62,6 +62,16 @@ def test_repeated_texts_stay_on_one_side_and_an_open_quote_is_named(tmp_path):
     path.write_text('text,label\nfine,a\n"left open,b\nswallowed,a\n"quoted, too",b\n')
     with pytest.raises(UserError, match=r"row 3: .* Is a quote left open"):
         read(path)
+    path.write_text('text\tlabel\n"Great film\ta\nfine\tb\nit is 15"\ta\nbad\tb\n')
+    assert sorted(read(path).table["text"].to_pylist()) == ['"Great film', "bad", "fine", 'it is 15"']
+
+
+def test_a_text_runs_own_list_of_labels_corrects_it(table, run, tmp_path):
+    issues = run.label_issues.copy()
+    issues.loc[0, ["given_label", "text"]] = "drop", "see\nphoto.jpg"
+    issues.to_csv(tmp_path / "fixed.csv", index=False)
+    rows = read(table, corrections=str(tmp_path / "fixed.csv")).table.to_pandas()
+    assert rows.path[rows.split == "unused"].tolist() == [issues.path[0]]
 
 
 def test_a_caption_beside_images_is_not_the_data(data, tmp_path):
@@ -82,6 +92,8 @@ def test_a_table_of_text_trains_with_no_space_named_and_predicts(run, table, tmp
     assert found.label.fillna(found.error).tolist() == ["food", "animal", "city", "has no text", "food"]
     assert (tmp_path / "out.csv").read_text().startswith("text,label,confidence,error\n")
     assert "'=noodles" in (tmp_path / "out.csv").read_text()
+    for column in pd.Series(["Vienna", None]), ["Vienna", np.nan]:
+        assert raytune_reg.predict(run, column).label.isna().tolist() == [False, True]
     with pytest.raises(UserError, match="no such table"):
         raytune_reg.predict(run, "nwe.csv")
 

@@ -17,6 +17,7 @@ _COLUMNS = {
     "path": Column(USUAL_HEADERS["path"]),
     "given_label": Column(["givenlabel"], required=False),
     "label": Column(["label class correctedlabel correctlabel newlabel"], required=False),
+    "text": Column(["text"], required=False, free_text=True),
 }
 
 
@@ -49,9 +50,9 @@ def _read(file: Path, paths: list[str], classes: list[str], multi_label: bool) -
     sheet: dict[str, str | None] = {}
     for number, cells in spreadsheets.read_rows(file, _COLUMNS):
         where, typed = f"{file}, row {number}", cells.get("label") or cells.get("given_label")
-        if len(cells) == 1:
+        if "label" not in cells and "given_label" not in cells:
             raise UserError(f"{file}: has no column named given_label or label.")
-        if typed is None:
+        if typed is None or not any(cells.values()):
             continue
         images, drop = paths_like(cells["path"]), typed.lower() in _DROP and not classes_like(typed)
         if drop and not images:

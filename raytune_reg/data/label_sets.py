@@ -26,6 +26,11 @@ def joined(parts: Iterable[str]) -> str:
     return SEPARATOR.join(sorted(set(parts)))
 
 
+def from_list(parts: Iterable[str]) -> str:
+    """Unlike an empty cell, an empty list surely means none of the labels."""
+    return joined(filter(None, parts)) or NO_FINDING
+
+
 def says_none(cell: str) -> bool:
     return cell.casefold() == NO_FINDING.casefold()
 

@@ -16,25 +16,25 @@ from raytune_reg.data.spreadsheets import Row
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.settings import DataSettings
 
+_QUOTED = r"'[^']*'|" + r'"[^"]*"'
+
 
 def list_rows(source: object, root: Path, rows: list[Row], settings: DataSettings, *, flags: bool = False) -> Listing:
     """In the order of their paths, as class folders are, so that sorting a sheet changes nothing.
 
     With `flags` the labels come from 0/1 columns, which are classes if each row has exactly one.
     """
-    cells = {row.get("label", "") for _, row in rows}
-    multi_label = settings.multi_label
-    if multi_label is None:
-        lacking = flags and any(cell in ("", label_sets.NO_FINDING) for cell in cells)
-        multi_label = lacking or any(label_sets.SEPARATOR in cell for cell in cells)
-    # Where no word says "none of the labels", an empty cell does.
-    empty_is_none = multi_label and not any(map(label_sets.says_none, cells))
+    rows = _with_printed_lists_joined([(number, row) for number, row in rows if any(row.values())])
+    multi_label = _is_multi_label(source, [row.get("label", "") for _, row in rows], settings, flags)
+    # Where no word says "none of the labels", an empty cell does. A split with only empty ones has not been labelled.
+    is_said = flags or any(label_sets.says_none(row.get("label", "")) for _, row in rows)
+    empty_is_none = {row.get("split") for _, row in rows if row.get("label") and multi_label and not is_said}
     numbered, skipped = [], []
     for number, row in rows:
         if row.get("path") == "":
             raise UserError(f"{source}, row {number}: has no path.")
         path, label = normal_path(row["path"]) if "path" in row else f"row {number}", row.get("label", "")
-        if row.get("text") == "" or (row.get("label") == "" and not empty_is_none):
+        if row.get("text") == "" or (row.get("label") == "" and row.get("split") not in empty_is_none):
             skipped.append(path)
             continue
         label = label_sets.joined(label_sets.parts_of(label)) if multi_label else label
@@ -90,6 +90,33 @@ def found_by_name(source: object, root: Path, rows: list[Row]) -> list[Row]:
             "--set data.image_folder=FOLDER"
         )
     return [(number, row | {"path": next(iter(places[row["path"]]), row["path"])}) for number, row in rows]
+
+
+def _with_printed_lists_joined(rows: list[Row]) -> list[Row]:
+    """pandas saves a list of labels as `['a', 'b']`."""
+    cells = {row["label"] for _, row in rows if row.get("label")}
+    if not cells or not all(re.fullmatch(rf"\[(\s*({_QUOTED})\s*,?)*\]", cell) for cell in cells):
+        return rows
+    lists = {cell: label_sets.from_list(name[1:-1] for name in re.findall(_QUOTED, cell)) for cell in cells}
+    return [(number, row | {"label": lists.get(row["label"], "")}) for number, row in rows]
+
+
+def _is_multi_label(source: object, cells: list[str], settings: DataSettings, flags: bool) -> bool:
+    several = [cell for cell in cells if label_sets.SEPARATOR in cell]
+    if settings.multi_label is not None:
+        return settings.multi_label
+    if flags or not several:
+        return bool(several) or (flags and label_sets.NO_FINDING in cells)
+    # A stray bar may be an annotator's doubt, and bars in every row a hierarchy.
+    is_stray = len(several) == 1 < len(cells) / 10 or len(several) < len(cells) / 200
+    if is_stray or (
+        set.intersection(*(set(label_sets.parts_of(cell)) for cell in set(cells) if cell)) and "" not in cells
+    ):
+        raise UserError(
+            f"{source}: {len(several):,} of its {len(cells):,} rows have a label such as '{several[0]}'. Say whether "
+            "that is several labels, with --set data.multi_label=true or data.multi_label=false."
+        )
+    return True
 
 
 def _split(row: dict[str, str], where: str) -> str | None:

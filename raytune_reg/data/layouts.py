@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from raytune_reg.data import label_sets
 from raytune_reg.data.folders import IMAGE_SUFFIXES
 from raytune_reg.data.spreadsheets import Column, Preview, Row, header_key, matches
-from raytune_reg.errors import UserError
-from raytune_reg.settings import ColumnSettings
+from raytune_reg.errors import UserError, some_of
+from raytune_reg.settings import ColumnSettings, DataSettings
 
 USUAL_HEADERS = {
     "path": [
@@ -19,7 +20,7 @@ USUAL_HEADERS = {
         "id name",
     ],
     "text": ["text texts", "sentence", "review", "message", "question", "content", "comment commenttext"],
-    "label": ["label labels class classname labelname findinglabels", "category target species diagnosis"],
+    "label": ["label labels class classname labelname findinglabels", "category target species diagnosis", "sentiment"],
     "split": ["split", "subset partition set"],
     "group": ["group groupid", "patient patientid subject subjectid"],
 }
@@ -43,14 +44,14 @@ def usual_columns(settings: ColumnSettings) -> dict[str, Column]:
     return {role: column_for(role, settings) for role in USUAL_HEADERS if getattr(settings, role) is not False}
 
 
-def choose_columns(table: Preview, settings: ColumnSettings, image_folder: str) -> dict[str, Column]:
-    content = "text" if _holds_text(table, settings, image_folder) else "path"
+def choose_columns(table: Preview, data: DataSettings, file: Path) -> dict[str, Column]:
+    content, settings = "text" if _holds_text(table, data, file.parent) else "path", data.columns
     wanted = {content: column_for(content, settings), "label": column_for("label", settings)}
     for role in (role for role in ("split", "group") if getattr(settings, role) is not False):
         wanted[role] = column_for(role, settings, required=False)
     if content == "text" and settings.group is None:  # the subject of an e-mail or article is no person
         wanted["group"] = replace(wanted["group"], names=["group groupid", "patient patientid subjectid"])
-    if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, settings):
+    if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, file):
         del wanted["label"]
         hint = " Check data.columns.label."
         wanted |= {_FLAG + name: Column([header_key(name)], hint=hint, exact=name) for name in flags}
@@ -63,6 +64,10 @@ def has_flags(wanted: Mapping[str, Column]) -> bool:
 
 def with_flags_joined(source: object, rows: list[Row]) -> list[Row]:
     """As if the table had one column of `A|B` labels."""
+    # Among rows of 0 and 1, a blank one has not been labelled yet. Among rows of x and blank, it has no label.
+    says_no = any(
+        cell and cell.lower() in _NO for _, row in rows for role, cell in row.items() if role.startswith(_FLAG)
+    )
     for number, row in rows:
         flags = {role.removeprefix(_FLAG): cell.lower() for role, cell in row.items() if role.startswith(_FLAG)}
         for name in (name for name, cell in flags.items() if cell not in _YES and cell not in _NO):
@@ -71,32 +76,42 @@ def with_flags_joined(source: object, rows: list[Row]) -> list[Row]:
                 "If that column is no label, list those that are: --set 'data.columns.label=[A, B]'"
             )
         present = [name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if cell in _YES]
-        # A row left blank among rows of 0 and 1 has not been labelled yet.
-        row["label"] = label_sets.joined(present) or label_sets.NO_FINDING * any(flags.values())
+        row["label"] = label_sets.joined(present) or label_sets.NO_FINDING * (any(flags.values()) or not says_no)
     return rows
 
 
-def _holds_text(table: Preview, settings: ColumnSettings, image_folder: str) -> bool:
+def _holds_text(table: Preview, data: DataSettings, folder: Path) -> bool:
     """Beside images, a column of text is a caption. Beside texts, `id` is no path."""
-    if settings.text or settings.path:
-        return bool(settings.text)
-    if table.holds_images or not matches(table.header, column_for("text", settings)):
+    if data.columns.text or data.columns.path or data.image_folder:
+        return bool(data.columns.text)
+    texts, paths = (matches(table.header, column_for(role, data.columns)) for role in ("text", "path"))
+    if table.holds_images or not texts:
         return False
-    paths = (cell for index in matches(table.header, column_for("path", settings)) for cell in table.cells(index)[:100])
-    return not any(
-        path.lower().endswith(tuple(IMAGE_SUFFIXES)) or os.path.isfile(os.path.join(image_folder, path))  # noqa: PTH113, PTH118
-        for path in paths
-    )
+    if (
+        paths
+        and header_key(table.header[paths[0]]) not in ("id", "name")
+        and header_key(table.header[texts[0]]) != "text"
+    ):
+        return False
+    cells = (cell for index in range(len(table.header)) if index not in texts for cell in table.cells(index)[:20])
+    return not any(cell.lower().endswith(tuple(IMAGE_SUFFIXES)) or os.path.isfile(folder / cell) for cell in cells)  # noqa: PTH113
 
 
-def _flag_headers(table: Preview, wanted: Mapping[str, Column], settings: ColumnSettings) -> list[str]:
+def _flag_headers(table: Preview, wanted: Mapping[str, Column], file: Path) -> list[str]:
     """Of a table with no label column. A column with a few other values counts, so that they are reported."""
-    if settings.label or matches(table.header, wanted["label"]):
+    if wanted["label"].names != USUAL_HEADERS["label"] or matches(table.header, wanted["label"]):
         return []
-    taken = {index for column in usual_columns(settings).values() for index in matches(table.header, column)}
-    found = []
+    taken = {index for column in wanted.values() for index in matches(table.header, column)}
+    flags, words = [], []
     for index, name in enumerate(table.header):
         filled = [cell.lower() for cell in table.cells(index) if cell] if name and index not in taken else []
         if sum(cell in _YES or cell in _NO for cell in filled) > len(filled) / 2:
-            found.append(name)
-    return found if len(found) > 1 else []
+            flags.append(name)
+        elif 1 < len(set(filled)) <= len(filled) / 2 and any(character.isalpha() for character in filled[0]):
+            words.append(name)
+    if words and len(flags) == 2:  # so few may as well be notes on each row
+        raise UserError(
+            f"{file}: no header names the label column. It could be {some_of(words)}, or the 0/1 columns "
+            f"{some_of(flags)}. Say which: --set data.columns.label=HEADER, or --set 'data.columns.label=[A, B]'"
+        )
+    return flags if len(flags) > 1 else []

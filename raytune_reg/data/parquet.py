@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,6 +26,7 @@ _BYTES = (pa.binary(), pa.large_binary())
 
 def store_frame(frame: Any) -> Path:
     """An Arrow table or a pandas frame, as a file in the cache. Its paths start from the working directory."""
+    frame = frame.to_frame("text") if isinstance(frame, pd.Series) else frame
     if isinstance(frame, pd.DataFrame):
         frame = frame.reset_index(drop=not frame.index.name or frame.index.name in frame)
         frame = pa.table([_as_arrow(column) for _, column in frame.items()], list(map(str, frame)))
@@ -92,11 +94,14 @@ def _is_image(field: pa.Field) -> bool:
 def _as_arrow(column: pd.Series) -> pa.Array:
     """Paths and mixed values become text."""
     kept = column.map(lambda cell: isinstance(cell, bytes) or (isinstance(cell, dict) and "bytes" in cell)).all()
-    return pa.array(column if kept or column.dtype != object else column.map(_as_text, "ignore"), from_pandas=True)
+    if kept or column.dtype != object:
+        return pa.array(column, from_pandas=True)
+    lists = column.dropna().map(lambda cell: isinstance(cell, list | tuple | set | np.ndarray))
+    return pa.array(column.map(_as_texts if len(lists) and lists.all() else str, "ignore"), from_pandas=True)
 
 
-def _as_text(cell: Any) -> str:
-    return label_sets.joined(map(str, cell)) if pd.api.types.is_list_like(cell) else str(cell)
+def _as_texts(cells: Iterable[Any]) -> list[str]:
+    return [str(cell if isinstance(cell, str) or cell not in (0, 1) else int(cell)) for cell in cells]
 
 
 def _splits_by_name(base: Path, shards: list[str]) -> list[str]:
@@ -130,7 +135,11 @@ def _cells(file: pq.ParquetFile, index: int) -> list[str]:
 
     if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         sets = values.cast(pa.large_list(pa.string())).to_pylist()
-        return [label_sets.joined(map(spelled, cells or [])) for cells in sets]
+        given = [cells for cells in sets if cells is not None]
+        widths, kinds = set(map(len, given)), {cell for cells in given for cell in cells}
+        if len(widths) == 1 and min(widths) > 1 and kinds <= {"0", "1", "true", "false"}:  # a flag at each position
+            sets = [cells and [str(k) for k, cell in enumerate(cells) if cell in ("1", "true")] for cells in sets]
+        return ["" if cells is None else label_sets.from_list(map(spelled, cells)) for cells in sets]
     missing, cells = values.is_null(nan_is_null=True).to_pylist(), values.cast(pa.string()).to_pylist()
     return ["" if gap else spelled(cell) for cell, gap in zip(cells, missing, strict=True)]
 

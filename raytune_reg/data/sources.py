@@ -2,6 +2,7 @@
 
 import itertools
 import posixpath
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def holds_text(settings: DataSettings) -> bool:
     if "://" in (settings.path or "") and place.suffix.lower() in TABLE_SUFFIXES:
         place = buckets.mirror(settings.path or "")
     if settings.path and place.is_dir():
-        place = next(itertools.chain(place.glob("*.parquet"), place.glob("data/*.parquet")), place)
+        place = next(itertools.chain(place.glob("*.parquet"), place.glob("*/*.parquet")), place)
     return place.suffix.lower() in TABLE_SUFFIXES and place.is_file() and "text" in _columns_of(place, settings)
 
 
@@ -78,8 +79,9 @@ def read_texts(table: Path, settings: DataSettings) -> list[str]:
     if _is_parquet(table.name):
         return [row["text"] for _, row in parquet.read_shards(table.parent, [table.name], wanted)[1]]
     if table.suffix.lower() == ".txt":
-        lines = [line for line in map(spreadsheets.tidy, read_text(table).splitlines()) if line]
-        if not any(spreadsheets.matches(line.split("\t"), wanted["text"]) for line in lines[:1] if "\t" in line):
+        lines = [line for line in map(spreadsheets.tidy, re.split("\r\n?|\n", read_text(table))) if line]
+        header = re.split("[,;\t]", lines[0]) if lines else []
+        if len(header) < 2 or not spreadsheets.matches(header, wanted["text"]):
             return lines
     return [row["text"] for _, row in spreadsheets.read_rows(table, wanted)]
 
@@ -91,7 +93,7 @@ def _is_parquet(name: str) -> bool:
 def _columns_of(file: Path, settings: DataSettings) -> dict[str, spreadsheets.Column]:
     likely = layouts.usual_columns(settings.columns)
     table = parquet.preview(file) if _is_parquet(file.name) else spreadsheets.preview(file, likely)
-    return layouts.choose_columns(table, settings.columns, settings.image_folder or str(file.parent))
+    return layouts.choose_columns(table, settings, file)
 
 
 def _list_tables(address: str, base: Path, names: list[str], settings: DataSettings, labelled: bool) -> Listing:

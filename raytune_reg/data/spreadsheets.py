@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from raytune_reg.data.folders import IMAGE_SUFFIXES
 from raytune_reg.errors import UserError, some_of
@@ -75,21 +76,22 @@ def preview(path: Path, likely: Mapping[str, Column]) -> Preview:
 
 def read_rows(path: Path, wanted: Mapping[str, Column]) -> Iterator[Row]:
     """Of a CSV or TSV file. Rows above the header, and empty ones, are passed over."""
-    free = [role for role, column in wanted.items() if column.free_text]
     with _opened(path) as text:
         delimiter, header_row, header = _find_header(text, wanted)
-        columns, well_quoted = find_columns(header, wanted, path), cache(lambda: _quotes_pair_up(text, delimiter))
-        for number, cells in itertools.islice(_parse(text, delimiter), header_row, None):
+        columns = find_columns(header, wanted, path)
+        free = [role for role in columns if wanted[role].free_text]
+        quoting = _quoting_of_texts(path, text, delimiter) if free else csv.QUOTE_MINIMAL
+        for number, cells in itertools.islice(_parse(text, delimiter, quoting=quoting), header_row, None):
             row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-            later_lines = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
-            swallowed = later_lines and (not well_quoted() if free else any(map(_IMAGE_NAME.search, later_lines)))
-            if swallowed or any("\n" in cell for role, cell in row.items() if role not in free):
+            swallowed = (_IMAGE_NAME.search(cell.partition("\n")[2]) for cell in cells if "\n" in cell and not free)
+            if any("\n" in cell for role, cell in row.items() if role not in free) or any(swallowed):
                 raise UserError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
             if any(cells[len(header) :]):
                 raise UserError(
                     f"{path}, row {number}: has more cells than the header. Quote any that holds {delimiter!r}."
                 )
-            if any(cells if free else row.values()) and cells != header:  # tables that were joined repeat it
+            # A row with no text keeps its place among predictions. Tables that were joined repeat the header.
+            if (cells if free else any(row.values())) and cells != header:
                 yield number, row
 
 
@@ -120,16 +122,27 @@ def matches(header: Sequence[str], column: Column) -> list[int]:
     return next(filter(None, tiers), [])
 
 
-def _parse(text: str, delimiter: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _parse(text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, **dialect)
     return ((number, list(map(tidy, cells))) for number, cells in enumerate(reader, 1))
 
 
-def _quotes_pair_up(text: str, delimiter: str) -> bool:
+def _quoting_of_texts(path: Path, text: str, delimiter: str) -> int:
+    """A text may hold line breaks, so only the rest of the file tells whether a quote has swallowed rows."""
+    if not any("\n" in cell for _, cells in _parse(text, delimiter) for cell in cells):
+        return csv.QUOTE_MINIMAL
+    widths = {len(cells) for _, cells in _parse(text, delimiter, quoting=csv.QUOTE_NONE) if cells}
+    if delimiter == "\t" and len(widths) == 1:  # each line is a whole row, and its quotes are the text's own
+        return csv.QUOTE_NONE
+    number = 0
     try:
-        return all(_parse(text, delimiter, strict=True))
+        for number, _ in _parse(text, delimiter, strict=True):  # noqa: B007
+            pass
     except csv.Error:
-        return False
+        raise UserError(
+            f"{path}, row {number + 1}: a quote does not end with its cell. Is a quote left open?"
+        ) from None
+    return csv.QUOTE_MINIMAL
 
 
 def _find_header(text: str, wanted: Mapping[str, Column]) -> tuple[str, int, list[str]]:

@@ -20,7 +20,7 @@ from raytune_reg.methods.settings import BallSettings, SefarSettings
 from raytune_reg.models import kernel_bounds
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.folding import for_inference
-from raytune_reg.models.loading import create_classifier
+from raytune_reg.models.loading import backbone_digest, create_classifier
 from raytune_reg.results import calibration, export, run_folder
 from raytune_reg.results.journal import Journal
 from raytune_reg.results.store import Store
@@ -39,6 +39,7 @@ class Subject:
     summary: dict[str, Any]
     config: Config
     samples: Samples
+    start: Classifier
 
 
 def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
@@ -54,7 +55,11 @@ def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
     except UserError as error:
         raise UserError(f"{store.address}: its data is needed. {hint}\n{error}") from None
     run_folder.check_same_samples(store, samples.stored(), "this is not the data that it was trained on")
-    return Subject(store, summary, config, samples)
+    start = create_classifier(config.model, samples.classes, config.train.seed)
+    if summary.get("start_digest") not in (None, backbone_digest(start)):
+        source = config.model.weights or config.model.name
+        raise UserError(f"{store.address}: '{source}' no longer has the weights that this run started from.")
+    return Subject(store, summary, config, samples, start)
 
 
 def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
@@ -62,10 +67,11 @@ def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, A
     config, samples, device = subject.config, subject.samples, pick_device()
     model = export.open_model(subject.store)
     calibration.sharpen(model, 1 / subject.summary.get("calibration", 1.0))  # back to the head that was trained
-    start = create_classifier(config.model, model.classes, config.train.seed)
     ball = next((method for method in config.methods.values() if isinstance(method, BallSettings)), None)
+    if len(subject.summary.get("soup", [0])) != 1 or subject.summary.get("refit_epochs"):
+        ball = None  # the radii held for one trial, not for what was made of it
     sefar = next((method for method in config.methods.values() if isinstance(method, SefarSettings)), SefarSettings())
-    by_layer, fast = layers.layer_table(start, model, ball), for_inference(model, device)
+    by_layer, fast = layers.layer_table(subject.start, model, ball), for_inference(model, device)
 
     inputs, labels = _sample(samples, "train", images, model)
     logits, plain = (part.cpu() for part in compute_outputs(fast, inputs))

@@ -136,7 +136,8 @@ class _Dealer:
                 "If a table's group or patient column should be ignored: --set data.columns.group=false"
             )
         queries, seed = np.concatenate(parts), int(rng.integers(2**32))
-        taught = flip_labels(np.arange(ways).repeat(shots), self.noise, ways, rng)
+        wrong = int(self.noise * len(support) + rng.random())  # rounded at random, so that the mean rate is exact
+        taught = flip_labels(np.arange(ways).repeat(shots), wrong / len(support), ways, rng)
         asked = np.arange(ways).repeat(list(map(len, parts)))
         content = seed, list(self.digests[support]), taught.tolist(), list(self.digests[queries]), asked.tolist()
         digest = hashlib.sha256(repr(content).encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ Episodes and proposals follow from the seed, so a command that resumes asks for 
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
@@ -24,7 +24,8 @@ class _Line(Outcome):
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, start_digest: Callable[[Config], str]) -> None:
+        self._start_digest = start_digest
         self._segments = journal.Segments(store, FOLDER)
         self._segments.append()  # marks the folder as a study's
         self._known: dict[tuple[str, str], Outcome] = {}
@@ -36,18 +37,19 @@ class Ledger:
             self._known[line.config, line.episode] = line
 
     def find(self, config: Config, episodes: Sequence[Episode]) -> list[Outcome | None]:
-        digest = _digest(config)
+        digest = self._digest(config)
         return [self._known.get((digest, episode.digest)) for episode in episodes]
 
     def add(self, config: Config, episodes: Sequence[Episode], outcomes: Sequence[Outcome]) -> None:
         """There may be outcomes for only the first episodes."""
-        digest, pairs = _digest(config), zip(episodes, outcomes, strict=False)
+        digest, pairs = self._digest(config), zip(episodes, outcomes, strict=False)
         lines = [_Line(config=digest, episode=episode.digest, **outcome.model_dump()) for episode, outcome in pairs]
         self._segments.append(*(line.model_dump_json().encode() for line in lines))
         self._known |= {(line.config, line.episode): line for line in lines}
 
-
-def _digest(config: Config) -> str:
-    """Of what decides an outcome beside the episode. A key that a later release adds does not change it."""
-    text = config.model_dump_json(exclude={"data": True, "search": True, "train": {"device"}}, exclude_defaults=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    def _digest(self, config: Config) -> str:
+        """Of what decides an outcome beside the episode. A key that a later release adds does not change it."""
+        text = config.model_dump_json(
+            exclude={"data": True, "search": True, "train": {"device"}}, exclude_defaults=True
+        )
+        return hashlib.sha256((text + self._start_digest(config)).encode()).hexdigest()[:16]

@@ -12,6 +12,7 @@ from raytune_reg.settings import Count
 from raytune_reg.studies.lineups import Lineup, check_same_data, read_lineup
 
 DEFAULT_SPACE = "linear_probe"
+STORED = "outcomes/protocol.json"
 
 _ONE_OR_MORE = BeforeValidator(lambda one: one if isinstance(one, list) else [one])
 Episodes = Annotated[Count, Field(le=100_000)]
@@ -34,19 +35,34 @@ def plan_protocol(
     file: Source | None,
     given: dict[str, Any],
     overrides: dict[str, Any],
+    stored: dict[str, Any] | None = None,
 ) -> tuple[Protocol, dict[str, Space]]:
-    """Arguments beat the file. A space is searched only if they, or the file's `set`, give a number of trials."""
+    """Arguments beat the file, which for a study that resumes is by default the `stored` one.
+
+    A space is searched only if they, or a `set` in the file, give a number of trials.
+    """
+    file = file or (None if spaces else stored)
     protocol = read_lineup(Protocol, file, "protocol", spaces or [DEFAULT_SPACE] * (not file), given)
-    asked = {**protocol.set, **overrides}
-    fixed = {"search.trials": asked.get("search.trials", 1)}
     first = next(iter(protocol.load(overrides).values())).default
-    if first.data.path is None:  # the demo's wrong labels are for the other commands
-        fixed["data.noise.rate"] = asked.get("data.noise.rate", 0)
-    loaded = protocol.load({**overrides, **fixed, "train.seed": first.train.seed})
+    usual: dict[str, Any] = {"search.trials": 1}
+    if first.data.path is None:
+        if stored and stored["set"]["data.path"]:
+            raise UserError(f"--data: is missing, and this study ran on {stored['set']['data.path']}.")
+        usual["data.noise.rate"] = 0  # the demo's wrong labels are for the other commands
+    protocol = protocol.model_copy(update={"shots": list(dict.fromkeys(protocol.shots)), "set": usual | protocol.set})
+    loaded = protocol.load({**overrides, "train.seed": first.train.seed})
     check_same_data(loaded)
     for space in loaded.values():
         _refuse_what_episodes_lack(space)
-    return protocol.model_copy(update={"shots": list(dict.fromkeys(protocol.shots))}), loaded
+    return protocol, loaded
+
+
+def as_stored(protocol: Protocol, spaces: dict[str, Space]) -> dict[str, Any]:
+    """A protocol that needs no other file, and holds from any directory."""
+    first = next(iter(spaces.values())).default
+    rows = {name: {"space": space.tree, "set": {"search.trials": space.trials}} for name, space in spaces.items()}
+    shared = {"data.path": first.data.path, "data.noise.rate": first.data.noise.rate}
+    return protocol.model_dump(exclude={"spaces", "set"}) | {"spaces": rows, "set": shared}
 
 
 def _refuse_what_episodes_lack(space: Space) -> None:

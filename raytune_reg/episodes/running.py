@@ -15,7 +15,7 @@ from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.episodes import ledger
 from raytune_reg.episodes.drawing import Draws, draw_episodes
-from raytune_reg.episodes.protocol import Protocol
+from raytune_reg.episodes.protocol import STORED, Protocol, as_stored
 from raytune_reg.episodes.scoring import Scorer
 from raytune_reg.episodes.searching import search_space
 from raytune_reg.errors import SearchFailed
@@ -72,8 +72,9 @@ def run_study(
     deadline = first.search.time_budget and started + first.search.time_budget - _CLOSING_SECONDS
 
     with run_folder.claim_out(out, resume, ledger.FOLDER) as store:
+        store.write(STORED, json.dumps(as_stored(protocol, spaces)).encode())
         with ExitStack() as stack:
-            scorer = Scorer(inputs, ledger.Ledger(store), address, stack, note)
+            scorer = Scorer(inputs, ledger.Ledger(store, inputs.start_digest), address, stack, note)
             configs, searched_all = _choose_configs(protocol, spaces, draws, scorer, store, deadline, note)
             found = scorer.score([(configs[row], draws.episodes["test", row[1]]) for row in configs], deadline)
             halted = None if searched_all and all(map(all, found)) else scorer.halted(deadline) or OUT_OF_TIME

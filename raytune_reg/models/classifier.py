@@ -33,7 +33,9 @@ class Classifier(nn.Module):
     @property
     def head(self) -> list[nn.Linear | nn.Conv2d]:
         """The layers that give the logits. A distilled model has two."""
-        found = self.net.get_classifier() if hasattr(self.net, "get_classifier") else self.net
+        if not hasattr(self.net, "get_classifier"):  # a user's own class
+            return [*[layer for layer in self.net.modules() if isinstance(layer, nn.Linear)][-1:]]
+        found = self.net.get_classifier()
         return [
             [layer for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
             for part in (found if isinstance(found, tuple | list) else [found])

@@ -1,5 +1,7 @@
 """Creates the model that training starts from, and saves and loads the one that it ends with."""
 
+import hashlib
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import timm
 import torch
-from timm.models import PretrainedCfg, save_for_hf, split_model_name_tag
+from timm.models import PretrainedCfg, model_entrypoint, save_for_hf, split_model_name_tag
 
 from raytune_reg.errors import UserError, did_you_mean, first_line
 from raytune_reg.models.classifier import Classifier, TextClassifier, wrap
@@ -23,11 +25,13 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, mu
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         net = _create_net(settings, len(classes))
-        _describe_for_timm(net, settings.name, len(classes))
+        weights = settings.weights if hasattr(net, "pretrained_cfg") else _adopt(net, settings, len(classes))
         source = net.pretrained_cfg
         model = wrap(net, classes, settings.image_size or source["input_size"][-1], multi_label)
-        if settings.weights:
-            load_backbone(model, settings.weights)
+        if not model.head or any(len(layer.weight) != len(classes) for layer in model.head):
+            raise UserError(f"model.name: the last linear layer of '{settings.name}' must have `num_classes` outputs.")
+        if weights:
+            load_backbone(model, weights)
         if source.get("num_classes") == len(classes) and source.get("label_names") != classes:
             for layer in model.head:
                 layer.reset_parameters()
@@ -39,6 +43,14 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, mu
             f"model.image_size: '{settings.name}' cannot take RGB images of {model.image_size} px: " + first_line(error)
         ) from None
     return model
+
+
+def backbone_digest(model: Classifier) -> str:
+    """A file or an earlier run may be replaced while its name stays."""
+    digest, head = hashlib.sha256(), {id(parameter) for layer in model.head for parameter in layer.parameters()}
+    for parameter in (parameter for parameter in model.net.parameters() if id(parameter) not in head):
+        digest.update(parameter.detach().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
 
 
 def save_classifier(model: Classifier, folder: Path) -> None:
@@ -81,11 +93,19 @@ def _create_net(settings: ModelSettings, classes: int) -> Any:
         raise UserError(f"model.name: cannot load '{settings.name}': {first_line(error)}{hint}") from None
 
 
-def _describe_for_timm(net: Any, name: str, classes: int) -> None:
-    """A plain module that a user registers lacks what timm's own say about themselves."""
-    if not hasattr(net, "pretrained_cfg"):
-        net.pretrained_cfg = PretrainedCfg(architecture=name, num_classes=0).to_dict()
+def _adopt(net: Any, settings: ModelSettings, classes: int) -> str | None:
+    """A plain module that a user registers neither describes itself nor loads weights. Returns the file of those."""
+    name, weights, described = split_model_name_tag(settings.name)[0], settings.weights, {}
+    if settings.name.startswith("local-dir:"):
+        folder = Path(settings.name.removeprefix("local-dir:"))
+        saved = json.loads((folder / "config.json").read_bytes())
+        name, described = saved["architecture"], {"input_size": saved["pretrained_cfg"]["input_size"]}
+        weights = weights or (str(folder / "model.safetensors") if settings.pretrained else None)
+    if settings.pretrained and not weights and "pretrained" not in inspect.signature(model_entrypoint(name)).parameters:
+        raise UserError(f"model.weights: '{name}' has none. Name a file, or set model.pretrained to false.")
+    net.pretrained_cfg = PretrainedCfg(architecture=name, num_classes=0, **described).to_dict()
     net.num_classes, net.num_features = classes, getattr(net, "num_features", None)
+    return weights
 
 
 def _check_name(name: str) -> None:

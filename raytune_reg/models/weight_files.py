@@ -21,8 +21,8 @@ def load_backbone(model: Classifier, file: str) -> None:
         tokens = 0 if getattr(net, "no_embed_class", False) else net.num_prefix_tokens
         found["pos_embed"] = resample_abs_pos_embed(found["pos_embed"], net.patch_embed.grid_size, None, tokens)
     # A deeper model of the same family has all our names, and more beside them.
-    modules, derived = {name.split(".")[0] for name in wanted}, dict(net.named_buffers())
-    extra = [name for name in found if name.split(".")[0] in modules and name not in own and name not in derived]
+    modules, derived = set(map(_kind_of_module, wanted)), dict(net.named_buffers())
+    extra = [name for name in found if _kind_of_module(name) in modules and name not in own and name not in derived]
     problems = {
         "lacks": [name for name in wanted if name not in found],
         "has other shapes for": [name for name in wanted if name in found and found[name].shape != own[name].shape],
@@ -32,6 +32,10 @@ def load_backbone(model: Classifier, file: str) -> None:
         if names:
             raise UserError(f"model.weights: {file} {problem} {some_of(names, 3)}. Check model.name and model.args.")
     net.load_state_dict({name: found[name] for name in wanted}, strict=False)
+
+
+def _kind_of_module(name: str) -> str:
+    return name.split(".")[0].rstrip("0123456789")
 
 
 def _read(file: str) -> dict[str, Tensor]:

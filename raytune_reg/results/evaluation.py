@@ -1,13 +1,15 @@
 """Scores an exported model on labelled data."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import torch
 
+from raytune_reg.config.schema import validate
 from raytune_reg.data import decoding, label_sets, samples, sources, survey, texts
 from raytune_reg.data.listing import Listing
-from raytune_reg.errors import UserError
+from raytune_reg.errors import UserError, some_of
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.results.export import stored_summary
 from raytune_reg.results.prediction import logits_in_chunks
@@ -42,6 +44,8 @@ class Evaluation:
             ranked = sorted((area, name) for name, area in self.class_auroc.items() if area is not None)
             lines = [f"Mean AUROC: {self.auroc:.4f} {scored}", *(f"  {area:.4f} {name}" for area, name in ranked)]
             lines += [f"Macro F1: {self.macro_f1:.2%}; every label right: {self.accuracy:.2%}"]
+            if absent := [name for name in self.class_auroc if name not in self.class_accuracy]:
+                lines.append(f"No row has {some_of(absent)}, so each such prediction counts as wrong.")
         else:
             weakest = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])[:5]
             lines = [
@@ -56,11 +60,16 @@ class Evaluation:
 
 def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
     """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
-    listing = sources.list_source(settings.model_copy(update={"multi_label": model.multi_label}))
+    summary, as_trained = stored_summary(run), {"multi_label": model.multi_label}
+    own = validate(DataSettings, summary.get("best_config", {}).get("data", {}), "data.")
+    if own.path == settings.path:  # the run's own table is read as the run read it
+        keys = {"columns", "image_folder", "case_variants"} - settings.model_fields_set
+        as_trained |= {key: getattr(own, key) for key in keys}
+    listing = sources.list_source(settings.model_copy(update=as_trained))
     noun = "texts" if isinstance(model, TextClassifier) else "images"
     if listing.is_text != (noun == "texts"):
         raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
-    listing, trained_on = _as_the_run_knew_it(listing, run)
+    listing, trained_on = _as_the_run_knew_it(listing, run, summary)
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{settings.path}: has no '{split}' split.")
@@ -71,17 +80,17 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     parts, errors = zip(*logits_in_chunks(model, items := _contents(listing)), strict=True)
     decoding.refuse_unreadable(items, [error for chunk in errors for error in chunk])
     logits = torch.cat(parts)
-    hits, given, _ = metrics.class_counts(logits, labels, metrics.equal_weights(labels))
+    recalls, areas = metrics.measure("balanced_accuracy", logits, labels), metrics.measure("auroc", logits, labels)
     return Evaluation(
-        accuracy=metrics.measure("accuracy", logits, labels),
-        balanced_accuracy=None if model.multi_label else metrics.measure("balanced_accuracy", logits, labels),
-        macro_f1=metrics.measure("macro_f1", logits, labels),
-        auroc=metrics.measure("auroc", logits, labels),
+        accuracy=metrics.measure("accuracy", logits, labels).value,
+        balanced_accuracy=None if model.multi_label else recalls.value,
+        macro_f1=metrics.measure("macro_f1", logits, labels).value,
+        auroc=areas.value,
         images=len(items),
         trained_on=sum(file.path in trained_on for file in listing.files),
         split=split,
-        class_accuracy={model.classes[k]: (hits[k] / given[k]).item() for k in given.nonzero()[:, 0].tolist()},
-        class_auroc=metrics.aurocs_by_name(logits, labels, model.classes),
+        class_accuracy={name: x for name, x in zip(model.classes, recalls.by_class, strict=True) if x is not None},
+        class_auroc=dict(zip(model.classes, areas.by_class, strict=True)),
         noun=noun,
     )
 
@@ -92,9 +101,9 @@ def _contents(listing: Listing) -> list[str]:
     return samples.full_paths(listing.root, [file.path for file in listing.files])
 
 
-def _as_the_run_knew_it(listing: Listing, run: Store) -> tuple[Listing, set[str]]:
+def _as_the_run_knew_it(listing: Listing, run: Store, summary: dict[str, Any]) -> tuple[Listing, set[str]]:
     """The run's own data gets its splits and corrections. Also returns the paths that the model has trained on."""
-    stored, summary, files = stored_samples(run), stored_summary(run), listing.files
+    stored, files = stored_samples(run), listing.files
     if not stored:
         return listing, set()
     known = stored.to_pydict()

@@ -41,16 +41,14 @@ def collect_texts(inputs: Sequence[str | Path], settings: DataSettings) -> list[
     """Each input is a file of texts, or else a text."""
     found = []
     for given in inputs:
-        place = local_path(given)
-        is_table = place.suffix.lower() in sources.TABLE_SUFFIXES
+        text = "" if pd.isna(given) else str(given)
+        is_table = (place := local_path(text)).suffix.lower() in sources.TABLE_SUFFIXES
         if is_table and os.path.isfile(place):  # noqa: PTH113 (pathlib's raises on a long name)
             found += sources.read_texts(place, settings)
-        elif isinstance(given, Path) or (is_table and len(given.split()) == 1):
-            raise UserError(f"{given}: no such table or .txt file, and this model reads texts.")
-        elif "/" in given and os.path.exists(place):  # noqa: PTH110
-            raise UserError(f"{given}: is no table or .txt file, and this model reads texts.")
+        elif isinstance(given, Path) or is_table or (text and len(inputs) == 1 and os.path.exists(place)):  # noqa: PTH110
+            raise UserError(f"{given}: no such table or .txt file. If it is a text to label, put it in a table.")
         else:
-            found.append(spreadsheets.tidy(given))
+            found.append(spreadsheets.tidy(text))
     if not found:
         raise UserError("There is no text to label.")
     return found

@@ -83,13 +83,11 @@ def set_last_section(store: Store, section: str) -> None:
 
 def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
     given, names = torch.from_numpy(samples.labels(split)), np.array(samples.classes, object)
-    right, images, predicted = (
-        x.long().numpy() for x in metrics.class_counts(logits, given, metrics.equal_weights(given))
-    )
+    right, images, predicted = (counts.numpy() for counts in metrics.class_counts(logits, given))
     rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
     rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
     if samples.multi_label:
-        rows["auroc"] = metrics.class_aurocs(logits, given, metrics.equal_weights(given)).numpy()
+        rows["auroc"] = np.array(metrics.measure("auroc", logits, given).by_class, float)
         return {"split": split, "rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
     labels, guesses = given.numpy(), logits.argmax(1).numpy()
     mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()

@@ -48,7 +48,8 @@ def conclude(search: Coordinator, address: str | None, *, review: bool, deadline
         test = inputs.as_scored(config, "test")
         logits["test"] = inference.compute_outputs(for_inference(model, inputs.device), test).logits.cpu()
     findings = {key: figure for split in logits for key, figure in _scores(samples, split, logits[split], metric)}
-    findings |= _val_findings(search, winner) | {"label_noise": None, "labels_flagged": None, "calibration": sharpness}
+    findings |= _val_findings(search, winner) | {"label_noise": None, "labels_flagged": None}
+    findings |= {"calibration": sharpness, "start_digest": inputs.start_digest(config)}
     issues = None
     if beliefs:
         by_split = [winner.train_margins, margins(winner.val_logits, val_labels)]
@@ -84,10 +85,12 @@ def _check_there_is_a_model(search: Coordinator) -> None:
 
 def _scores(samples: Samples, split: str, logits: Tensor, metric: Metric) -> Iterator[tuple[str, Any]]:
     labels = torch.from_numpy(samples.labels(split))
-    for name in "accuracy", metric:
-        yield f"{split}_{name}", metrics.measure(name, logits, labels) if len(labels) else None
+    names: list[Metric] = ["accuracy", metric]
+    for name in names:
+        yield f"{split}_{name}", metrics.measure(name, logits, labels).value if len(labels) else None
     if samples.multi_label:
-        yield f"{split}_label_auroc", metrics.aurocs_by_name(logits, labels, samples.classes) if len(labels) else None
+        areas = metrics.measure("auroc", logits, labels).by_class
+        yield f"{split}_label_auroc", dict(zip(samples.classes, areas, strict=True)) if len(labels) else None
 
 
 def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:

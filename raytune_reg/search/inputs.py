@@ -20,7 +20,7 @@ from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.label_flags import FlagBeliefs
 from raytune_reg.models.label_noise import Beliefs
-from raytune_reg.models.loading import create_classifier
+from raytune_reg.models.loading import backbone_digest, create_classifier
 from raytune_reg.settings import TEXT_MODEL
 from raytune_reg.training import embedding, probing
 from raytune_reg.training.embedding import Embedder, Embedding
@@ -74,6 +74,9 @@ class Inputs:
             return model
 
         return self._once(config, "model", create)
+
+    def start_digest(self, config: Config) -> str:
+        return self._once(config, "digest", lambda: backbone_digest(self.model(config)))
 
     def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
         """What a trial starts from, and its data. One that trains on val too has nothing to validate on."""

@@ -1,6 +1,9 @@
 """Sends Ray's workers what they need: large inputs once, and the user's own code with them."""
 
 import sys
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,8 +15,6 @@ from raytune_reg.methods.base import Method
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.training.trainer import TrialData
 
-_INSTALLED_EVERYWHERE = ("timm", "torch", "torchvision", "raytune_reg")
-
 
 class Shipper:
     def __init__(self, same_machine: bool) -> None:
@@ -22,7 +23,7 @@ class Shipper:
 
     def share(self, model: Classifier, data: TrialData) -> "list[ray.ObjectRef[Any]]":
         if model not in self._shared:
-            _send_code_of([type(layer) for layer in model.modules()])
+            _send_code_of(*dict.fromkeys(map(type, model.modules())))
             self._shared[model] = ray.put(model)
         if data not in self._shared:
             self._shared[data] = ray.put(data.by_file_name() if self.same_machine else data)
@@ -30,13 +31,29 @@ class Shipper:
 
 
 def user_methods(config: Config) -> dict[str, type[Method]]:
-    found = {name: methods.registered[name] for name in config.methods if name in methods.registered}
-    _send_code_of(list(found.values()))
+    found: dict[str, Any] = {name: methods.registered[name] for name in config.methods if name in methods.registered}
+    _send_code_of(*found.values())
     return found
 
 
-def _send_code_of(classes: list[type]) -> None:
-    """Workers may not have the user's file."""
-    for module in {each.__module__ for each in classes}:
-        if module.partition(".")[0] not in _INSTALLED_EVERYWHERE:
-            ray.cloudpickle.register_pickle_by_value(sys.modules[module])
+@lru_cache(maxsize=8)
+def _send_code_of(*classes: type) -> None:
+    """Workers may not have the user's file, nor the files beside it that it imports."""
+    own = {sys.modules[each.__module__] for each in classes if not _is_everywhere(each.__module__)}
+    folders = {file.parent for module in own if (file := _file_outside_python(module))}
+    for module in list(sys.modules.values()) if folders else []:
+        file = _file_outside_python(module)
+        if file and not _is_everywhere(module.__name__) and any(map(file.is_relative_to, folders)):
+            own.add(module)
+    for module in (module for module in own if module.__name__ in sys.modules):
+        ray.cloudpickle.register_pickle_by_value(module)
+
+
+def _is_everywhere(module: str) -> bool:
+    return module.partition(".")[0] in ("timm", "torch", "torchvision", "raytune_reg")
+
+
+def _file_outside_python(module: ModuleType) -> Path | None:
+    file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+    installed = "site-packages" in file.parts or any(map(file.is_relative_to, (sys.prefix, sys.base_prefix)))
+    return file if file.suffix == ".py" and not installed else None

@@ -1,7 +1,11 @@
-"""Scores of a whole split. Each takes a weight for every image, so that autograd can say what each contributes."""
+"""Scores of a whole split, and each image's share in them.
 
-import math
-from collections.abc import Callable
+Every metric is a mean over classes of a ratio. Knowing what each image adds to its two parts gives the metric
+with any one image left out, and so the jackknife, at little more than the cost of the metric.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,88 +13,87 @@ from torch import Tensor
 from raytune_reg.models import choices
 from raytune_reg.settings import Metric
 
-
-def accuracy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Of multi-label data, the share of images with every label right."""
-    return (is_right(logits, labels) * weights).sum() / weights.sum()
+_CHANCE = {"auroc": 0.5}
+"""The score where no class has one. Otherwise it is zero."""
 
 
-def balanced_accuracy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    hits, given, _ = class_counts(logits, labels, weights)
-    return (hits[given > 0] / given[given > 0]).mean()
+class Measurement(NamedTuple):
+    value: float
+    by_class: list[float | None]
+    """None for a class that has no score, and is left out of the mean."""
+    pseudo_values: Tensor
+    """One for each image. Their mean is the value, and their spread gives its sampling error.
 
-
-def macro_f1(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Over the classes that are given or predicted at all."""
-    hits, given, predicted = class_counts(logits, labels, weights)
-    met = given + predicted > 0
-    return (2 * hits[met] / (given + predicted)[met]).sum() / met.sum().clamp(min=1)
-
-
-def auroc(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """The mean over the classes that have one. With none, it is chance."""
-    areas = class_aurocs(logits, labels, weights)
-    return areas.nanmean() if areas.isfinite().any() else 0.5 + 0 * weights.sum()
-
-
-METRICS: dict[Metric, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "accuracy": accuracy,
-    "balanced_accuracy": balanced_accuracy,
-    "macro_f1": macro_f1,
-    "auroc": auroc,
-}
-
-
-def measure(metric: Metric, logits: Tensor, labels: Tensor) -> float:
-    return METRICS[metric](logits.cpu(), labels, equal_weights(labels)).item()
-
-
-def pseudo_values(metric: Metric, logits: Tensor, labels: Tensor) -> Tensor:
-    """A number for each image, whose mean is the metric and whose spread is its sampling error (the delta method).
-
-    So whatever compares accuracies image by image can compare any metric. For AUROC this is DeLong's method.
+    So whatever compares accuracies image by image can compare any metric.
     """
-    with torch.enable_grad():
-        weights = equal_weights(labels).requires_grad_()
-        value = METRICS[metric](logits.cpu(), labels, weights)
-        return value.detach() + len(labels) * torch.autograd.grad(value, weights)[0]
 
 
-def equal_weights(labels: Tensor) -> Tensor:
-    return torch.ones(len(labels), dtype=torch.float64)
+class _Ratio(NamedTuple):
+    above: Tensor
+    below: Tensor
+    above_by_image: Tensor
+    below_by_image: Tensor
+    """What the two lose when an image is left out."""
+
+
+def measure(metric: Metric, logits: Tensor, labels: Tensor) -> Measurement:
+    by_class: list[float | None] = []
+    sums, counts = torch.zeros(2, len(labels), dtype=torch.float64)
+    for ratio in _ratios(metric, logits.cpu(), labels):
+        by_class.append((ratio.above / ratio.below).item() if ratio.below else None)
+        rest = ratio.below - ratio.below_by_image
+        sums += torch.where(rest > 0, (ratio.above - ratio.above_by_image) / rest, 0)
+        counts += rest > 0
+    scored = [score for score in by_class if score is not None]
+    value = sum(scored) / len(scored) if scored else _CHANCE.get(metric, 0.0)
+    without = torch.where(counts > 0, sums / counts, value)
+    return Measurement(value, by_class, value + (len(labels) - 1) * (without.mean() - without))
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """Of multi-label data: whether every label is."""
     same = choices.guesses(logits, labels.ndim > 1) == labels
     return same.all(1) if labels.ndim > 1 else same
 
 
-def class_counts(logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def class_counts(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each class: the images that are rightly given it, labelled with it, and predicted as it."""
-    guesses, none = choices.guesses(logits, labels.ndim > 1), weights.new_zeros(logits.shape[1])
+    guesses, size = choices.guesses(logits, labels.ndim > 1), logits.shape[1]
     if labels.ndim > 1:
-        return weights @ (labels & guesses).double(), weights @ labels.double(), weights @ guesses.double()
-    hits = none.index_add(0, labels, weights * (guesses == labels))
-    return hits, none.index_add(0, labels, weights), none.index_add(0, guesses, weights)
+        return (labels & guesses).sum(0), labels.sum(0), guesses.sum(0)
+    return labels[labels == guesses].bincount(None, size), labels.bincount(None, size), guesses.bincount(None, size)
 
 
-def class_aurocs(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Each class against the rest, by its probability. NaN where a class has all of the images or none."""
-    scores = logits if labels.ndim > 1 else logits.double().log_softmax(1)
-    members = labels.T if labels.ndim > 1 else (labels == index for index in range(logits.shape[1]))
-    return torch.stack([_area(column, yes, weights) for column, yes in zip(scores.T, members, strict=True)])
+def _ratios(metric: Metric, logits: Tensor, labels: Tensor) -> Iterator[_Ratio]:
+    multi_label, classes = labels.ndim > 1, range(logits.shape[1])
+
+    def columns(of: Tensor) -> Iterator[Tensor]:
+        return (of[:, index] if multi_label else of == index for index in classes)
+
+    if metric == "accuracy":
+        yield _of_sums(is_right(logits, labels), torch.ones(len(labels)))
+    elif metric == "auroc":  # each class against the rest, by its probability
+        shift = 0 if multi_label else logits.double().logsumexp(1)
+        yield from (_area(logits[:, index].double() - shift, given) for index, given in enumerate(columns(labels)))
+    else:
+        for given, guessed in zip(columns(labels), columns(choices.guesses(logits, multi_label)), strict=True):
+            hits = given & guessed
+            yield _of_sums(2 * hits, given.long() + guessed) if metric == "macro_f1" else _of_sums(hits, given)
 
 
-def aurocs_by_name(logits: Tensor, labels: Tensor, classes: list[str]) -> dict[str, float | None]:
-    areas = class_aurocs(logits, labels, equal_weights(labels)).tolist()
-    return {name: None if math.isnan(area) else area for name, area in zip(classes, areas, strict=True)}
+def _of_sums(above: Tensor, below: Tensor) -> _Ratio:
+    return _Ratio(above.double().sum(), below.double().sum(), above.double(), below.double())
 
 
-def _area(scores: Tensor, yes: Tensor, weights: Tensor) -> Tensor:
-    """The chance that an image of the class scores above one of the rest. A tie counts half."""
-    if yes.all() or not yes.any():
-        return weights.new_tensor(torch.nan)
-    others, order = scores[~yes].sort()
-    below = torch.cat([weights.new_zeros(1), weights[~yes][order].cumsum(0)])
-    beaten = sum(below[torch.searchsorted(others, scores[yes], right=ties)] for ties in (False, True))
-    return (weights[yes] * beaten).sum() / (2 * weights[yes].sum() * below[-1])
+def _area(scores: Tensor, yes: Tensor) -> _Ratio:
+    """Of the pairs of an image of the class and one of the rest, those in the right order. A tie counts half."""
+    members, others = scores[yes], scores[~yes]
+    right = torch.empty_like(scores)
+    right[yes], right[~yes] = _count_below(members, others), _count_below(-others, -members)
+    pairs = torch.where(yes, len(others), len(members)).double()
+    return _Ratio(right.sum() / 2, pairs.sum() / 2, right, pairs)
+
+
+def _count_below(scores: Tensor, rivals: Tensor) -> Tensor:
+    ordered = rivals.sort().values
+    return (torch.searchsorted(ordered, scores) + torch.searchsorted(ordered, scores, right=True)).double() / 2

@@ -25,9 +25,10 @@ class Validation(NamedTuple):
 def validation(logits: Tensor, labels: Tensor, metric: Metric) -> Validation:
     if not len(labels):
         return Validation(np.empty(0, np.uint8), {})
-    scalars = {f"val/{name}": metrics.measure(name, logits, labels) for name in ("accuracy", metric)}
+    scalars = {"val/accuracy": metrics.is_right(logits.cpu(), labels).double().mean().item()}
     if metric != "accuracy":
-        return Validation(metrics.pseudo_values(metric, logits, labels).float().numpy(), scalars)
+        found = metrics.measure(metric, logits, labels)
+        return Validation(found.pseudo_values.float().numpy(), scalars | {f"val/{metric}": found.value})
     scores = _soft_accuracies(logits.cpu(), labels)
     return Validation(scores, scalars | {"val/soft_accuracy": float(scores.mean() / 255)})
 
