@@ -10,15 +10,17 @@ import pytest
 import timm
 import torch
 from scipy import stats
-from support import cli, tiny, write_images
+from support import cli, run_epochs, tiny, write_images
 
 import raytune_reg
 from raytune_reg import UserError
 from raytune_reg.config import files
-from raytune_reg.episodes import scoring
+from raytune_reg.config.loading import load_space
+from raytune_reg.episodes import learning, scoring, stacking
 from raytune_reg.episodes.drawing import draw_episodes
 from raytune_reg.episodes.protocol import Protocol
 from raytune_reg.imports import import_file
+from raytune_reg.search.inputs import Inputs
 from raytune_reg.settings import DataSettings
 
 TOY = {"model": {"name": "test_resnet", "pretrained": False, "image_size": 32}, "train.device": "cpu"}
@@ -96,6 +98,25 @@ def test_the_table_has_intervals_and_paired_differences(data, finished_run, tmp_
     )
     assert (table.loc["wild", "mean"], "8 episodes diverged" in str(study)) == (pytest.approx(1 / 3), True)
     assert json.loads((tmp_path / "summary.json").read_text())["results"][0]["mean"] == pytest.approx(first.mean())
+
+
+@pytest.mark.parametrize("train", [{"weight_decay": 0.1}, {"optimizer": "sgd", "batch_size": 2}, {"precision": "fp64"}])
+def test_stacked_episodes_train_as_they_would_alone(data, finished_run, train):
+    tree = tiny(data / "train", {"linear_probe": {}}, **{"epochs": 5, "batch_size": 4} | train)
+    config, draws = (
+        load_space(tree, {"model": {"name": finished_run.folder}}).default,
+        draw(data / "train", episodes=5)[0],
+    )
+    start, images = learning.starting_point(Inputs(config, draws.samples, list("abc")), config)
+    episodes = draws.episodes["test", 2]
+    stack = stacking.stacked_trainer(episodes, config, start, images, "cpu")
+    run_epochs(stack, range(1, 6))
+    for place, episode in enumerate(episodes):
+        run_epochs(alone := learning._trainer_for([episode], config, start, images, "cpu"), range(1, 6))
+        queries = torch.tensor(images.val[episode.queries]).to(alone.model.mean)
+        torch.testing.assert_close(
+            stacking.query_logits(stack, place, queries), alone.model(queries).logits, rtol=1e-3, atol=1e-5
+        )
 
 
 def test_an_interrupted_search_resumes_to_the_same_result(classes, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from raytune_reg.config.schema import Config
 from raytune_reg.episodes.drawing import Episode
 from raytune_reg.episodes.learning import Outcome, likely_seconds, run_episodes, starting_point
 from raytune_reg.episodes.ledger import Ledger
+from raytune_reg.episodes.stacking import HEIGHT, can_stack
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
@@ -78,7 +79,7 @@ class Scorer:
             self._starts[key] = starting_point(self.inputs, config)
         seconds = likely_seconds(config, *self._starts[key], missing[0])
         self._work_seconds += seconds * len(missing)
-        size = max(1, int(_SECONDS_PER_CHUNK / seconds))
+        size = HEIGHT if can_stack(config, self._starts[key][0]) else max(1, int(_SECONDS_PER_CHUNK / seconds))
         yield from (_Chunk(*self._starts[key], config, missing[i : i + size]) for i in range(0, len(missing), size))
 
     def _run(self, chunks: list[_Chunk], deadline: float | None) -> Iterator[tuple[_Chunk, list[Outcome]]]:

@@ -38,7 +38,7 @@ class TrainingImages:
 
     def shuffled(self, settings: TrainSettings, epoch: int, batch_size: int, rows: slice) -> Batches:
         """For each batch of an epoch: these rows' augmented images, and the ids of all its rows."""
-        batches = _order(len(self.pixels), settings.seed, epoch, batch_size)
+        batches = order_of(len(self.pixels), settings.seed, epoch, batch_size)
         key = randomness.epoch_key(settings.seed, "augment", epoch)
         crops = augment.draw_crops(settings.augment, self.aspects, key).to(self.device, self.dtype)
         for ids, ids_beside_pixels in zip(batches.to(self.device), batches.to(self.pixels.device), strict=True):
@@ -67,7 +67,7 @@ class TrainingFeatures:
         self.dtype = dtype
 
     def shuffled(self, settings: TrainSettings, epoch: int, batch_size: int, rows: slice) -> Batches:
-        batches = _order(self.views.shape[1], settings.seed, epoch, batch_size).to(self.views.device)
+        batches = order_of(self.views.shape[1], settings.seed, epoch, batch_size).to(self.views.device)
         features = self.views[(batches[:, rows] + epoch) % len(self.views), batches[:, rows]]
         return zip(features.to(self.device, self.dtype), batches.to(self.device), strict=True)
 
@@ -75,7 +75,7 @@ class TrainingFeatures:
         return self.views[0, ids.to(self.views.device)].to(self.device, self.dtype)
 
 
-def _order(count: int, seed: int, epoch: int, batch_size: int) -> Tensor:
+def order_of(count: int, seed: int, epoch: int, batch_size: int) -> Tensor:
     """Whole batches only. The order changes with the epoch, so no image is left out for good."""
     order = np.random.default_rng([seed, epoch]).permutation(count)[: count - count % batch_size]
     return torch.from_numpy(order).view(-1, batch_size)
