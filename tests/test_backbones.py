@@ -65,6 +65,17 @@ def test_a_file_with_other_objects_is_not_unpickled(tmp_path):
         backbone(tmp_path / "a.pt")
 
 
+def test_a_run_does_not_resume_from_replaced_weights(data, tmp_path):
+    tree = tiny(data, epochs=1)
+    tree["model"]["weights"] = str(tmp_path / "a.pt")
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "a.pt")
+    for _ in range(2):
+        raytune_reg.train(tree, out=tmp_path / "run", resume=True, quiet=True)
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "a.pt")
+    with pytest.raises(UserError, match=r"the weights in .*a.pt have changed"):
+        raytune_reg.train(tree, out=tmp_path / "run", resume=True, quiet=True)
+
+
 def test_a_transformers_positions_are_resized(tmp_path):
     torch.save((state := timm.create_model("test_vit").state_dict()), tmp_path / "a.pt")
     net = backbone(tmp_path / "a.pt", "test_vit", {})

@@ -58,6 +58,7 @@ def test_every_way_to_write_the_sets_gives_the_same_samples(folder, tmp_path):
         "printed.csv": sets.assign(label=lists),
         "untidy.csv": sets.assign(label=sets.label.map(lambda cell: " | ".join(cell.split("|")[::-1]) or "No Finding")),
         "flags.csv": flags.assign(age=range(20, 116), note="a, b"),
+        "formatted.csv": flags.replace({0: "0,00", 1: "1.0E+00"}),
         "words.csv": flags.astype(dict.fromkeys(COLOURS, bool)),
         "crosses.csv": flags.replace({0: "", 1: "x"}),
         "floats.parquet": flags.astype(dict.fromkeys(COLOURS, float)),

@@ -101,7 +101,7 @@ def is_hidden(name: str) -> bool:
 
 def _is_our_output(folder: Path) -> bool:
     """A run or comparison inside the data: its plots are no class."""
-    marks = "journal/000000.jsonl", "outcomes/000000.jsonl", "diagnostics.json"
+    marks = "journal/000000.jsonl", "outcomes/protocol.json", "diagnostics.json"
     return any((folder / mark).exists() for mark in marks) or (
         (folder / "cells").is_dir() and (folder / "cells.csv").exists()
     )

@@ -39,7 +39,8 @@ def list_rows(source: object, root: Path, rows: list[Row], settings: DataSetting
             continue
         label = label_sets.joined(label_sets.parts_of(label)) if multi_label else label
         split, group = _split(row, f"{source}, row {number}"), row.get("group", "").casefold() or None
-        numbered.append((number, LabelledFile(path, label, split, group, row.get("text"))))
+        text = row["text"].replace("\N{NO-BREAK SPACE}", " ") if "text" in row else None
+        numbered.append((number, LabelledFile(path, label, split, group, text)))
     if not numbered:
         raise UserError(f"{source}: has no row with {'a label' if skipped else 'an image or a text'}.")
     files = _each_once(source, numbered)

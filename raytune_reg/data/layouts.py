@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from raytune_reg.data import label_sets
@@ -27,8 +28,7 @@ USUAL_HEADERS = {
 
 _FLAG = "label "
 """Starts the role of a 0/1 column. Its header follows."""
-_YES = frozenset(["1", "1.0", "1,0", "1.00", "1,00", "true", "yes", "x"])
-_NO = frozenset(["0", "0.0", "0,0", "0.00", "0,00", "false", "no", ""])
+_WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 
 
 def column_for(role: str, settings: ColumnSettings, *, required: bool = True) -> Column:
@@ -65,19 +65,25 @@ def has_flags(wanted: Mapping[str, Column]) -> bool:
 def with_flags_joined(source: object, rows: list[Row]) -> list[Row]:
     """As if the table had one column of `A|B` labels."""
     # Among rows of 0 and 1, a blank one has not been labelled yet. Among rows of x and blank, it has no label.
-    says_no = any(
-        cell and cell.lower() in _NO for _, row in rows for role, cell in row.items() if role.startswith(_FLAG)
-    )
-    for number, row in rows:
-        flags = {role.removeprefix(_FLAG): cell.lower() for role, cell in row.items() if role.startswith(_FLAG)}
-        for name in (name for name, cell in flags.items() if cell not in _YES and cell not in _NO):
+    cells = [{role.removeprefix(_FLAG): row[role] for role in row if role.startswith(_FLAG)} for _, row in rows]
+    says_no = any(cell and _as_flag(cell) is False for flags in cells for cell in flags.values())
+    for (number, row), flags in zip(rows, cells, strict=True):
+        for name in (name for name, cell in flags.items() if _as_flag(cell) is None):
             raise UserError(
-                f"{source}, row {number}: '{row[_FLAG + name]}' under '{name}' should be 0 or 1. "
+                f"{source}, row {number}: '{flags[name]}' under '{name}' should be 0 or 1. "
                 "If that column is no label, list those that are: --set 'data.columns.label=[A, B]'"
             )
-        present = [name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if cell in _YES]
+        present = [name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if _as_flag(cell)]
         row["label"] = label_sets.joined(present) or label_sets.NO_FINDING * (any(flags.values()) or not says_no)
     return rows
+
+
+@lru_cache(maxsize=64)
+def _as_flag(cell: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _WORDS.get(cell.lower())
 
 
 def _holds_text(table: Preview, data: DataSettings, folder: Path) -> bool:
@@ -105,7 +111,7 @@ def _flag_headers(table: Preview, wanted: Mapping[str, Column], file: Path) -> l
     flags, words = [], []
     for index, name in enumerate(table.header):
         filled = [cell.lower() for cell in table.cells(index) if cell] if name and index not in taken else []
-        if sum(cell in _YES or cell in _NO for cell in filled) > len(filled) / 2:
+        if sum(_as_flag(cell) is not None for cell in filled) > len(filled) / 2:
             flags.append(name)
         elif 1 < len(set(filled)) <= len(filled) / 2 and any(character.isalpha() for character in filled[0]):
             words.append(name)

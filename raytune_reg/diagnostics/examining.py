@@ -83,10 +83,12 @@ def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, A
     profile = flatness.loss_profile(model, inputs, labels, directions, device)
     losses = profile.groupby(profile["step"].abs())["loss"].mean()
 
+    backbone = by_layer[by_layer["stage"] != "head"]
     shown = next(filter(samples.count, ("test", "val", "train")))
     figures = {
         "norm": ball.norm if ball else "frobenius",
         "sum_squared_radii": float(np.square(by_layer["radius"]).sum()) if ball else None,
+        "sum_squared_backbone_radii": float(np.square(backbone["radius"]).sum()) if ball else None,
         "sum_squared_distances": float(np.square(by_layer["distance"]).sum()),
         "bound_log10": bound.log10,
         "bound_vacuous": bound.vacuous,
@@ -128,6 +130,7 @@ def _logged_bounds(subject: Subject) -> pd.DataFrame:
 
 
 def _layouts(model: Classifier, inputs: NDArray[Any], labels: torch.Tensor, sparsity: float) -> pd.DataFrame:
-    plain, names = compute_outputs(model, inputs).features.cpu(), label_sets.decode(labels.numpy(), model.classes)
+    plain = compute_outputs(model, inputs).features.cpu()
+    names = label_sets.decode(label_sets.strata(labels.numpy()), [*model.classes, ""])
     both = {"F": plain, "K": kernel_bounds.masked(plain, sparsity)}
     return pd.concat(features.tsne(points, names).assign(features=name) for name, points in both.items())

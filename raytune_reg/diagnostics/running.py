@@ -85,9 +85,13 @@ def _short_names(stores: list[Store]) -> list[str]:
 
 
 def _in_words(figures: pd.Series) -> dict[str, str]:
-    log10, radii = figures["bound_log10"], figures["sum_squared_radii"]
+    def radii(key: str) -> str:
+        return "none" if pd.isna(figures[key]) else f"{figures[key]:,.2f}" + " (MARS)" * (figures["norm"] == "mars")
+
+    log10 = figures["bound_log10"]
     return {
-        "ΣD² of the radii": "none" if pd.isna(radii) else f"{radii:,.2f}" + " (MARS)" * (figures["norm"] == "mars"),
+        "ΣD² of the radii": radii("sum_squared_radii"),
+        "Without the head": radii("sum_squared_backbone_radii"),
         "ΣD² of the distances": f"{figures['sum_squared_distances']:,.2f}",
         "PAC-Bayes bound": f"10^{log10:.1f}, vacuous" if figures["bound_vacuous"] else f"{10**log10:.3f}",
         "R1(F)": f"{figures['R1']:.4g}",

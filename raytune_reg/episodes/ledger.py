@@ -27,7 +27,6 @@ class Ledger:
     def __init__(self, store: Store, start_digest: Callable[[Config], str]) -> None:
         self._start_digest = start_digest
         self._segments = journal.Segments(store, FOLDER)
-        self._segments.append()  # marks the folder as a study's
         self._known: dict[tuple[str, str], Outcome] = {}
         for where, text in self._segments.lines():
             try:

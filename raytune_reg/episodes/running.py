@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,8 @@ def run_study(
     started: float,
     note: Callable[[str], None],
 ) -> FewShot:
-    run_folder.check_out(out, resume, ledger.FOLDER)
+    check = partial(run_folder.check_study_out, resume=resume, mark=ledger.FOLDER)
+    check(out)
     first, searching = next(iter(spaces.values())).default, any(space.trials > 1 for space in spaces.values())
     draws = draw_episodes(first.data, protocol, first.train.seed, searching=searching, note=note)
     draws.samples.refuse_unreadable()
@@ -71,7 +73,7 @@ def run_study(
         inputs.model(config)
     deadline = first.search.time_budget and started + first.search.time_budget - _CLOSING_SECONDS
 
-    with run_folder.claim_out(out, resume, ledger.FOLDER) as store:
+    with run_folder.claim_out(out, check) as store:
         store.write(STORED, json.dumps(as_stored(protocol, spaces)).encode())
         with ExitStack() as stack:
             scorer = Scorer(inputs, ledger.Ledger(store, inputs.start_digest), address, stack, note)

@@ -24,6 +24,7 @@ class RunOpened(_Event):
     event: Literal["run_opened"] = "run_opened"
     format_version: int = FORMAT_VERSION
     space: dict[str, Any]
+    start_digest: str | None = None
 
 
 class RunHalted(_Event):

@@ -56,6 +56,7 @@ class Trial:
 class History:
     space: dict[str, Any] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
+    start_digest: str | None = None
     halted: str | None = None
     epochs_trained: int = 0
     timeline: list[tuple[float, float]] = field(default_factory=list)
@@ -74,6 +75,7 @@ class History:
             case RunOpened():
                 self.earlier_seconds += self._latest - self.opened_at
                 self.space, self.halted, self.opened_at = event.space, None, event.time
+                self.start_digest = event.start_digest
             case RunHalted():
                 self.halted = event.reason
             case TrialStarted():

@@ -83,23 +83,21 @@ class Earlier(NamedTuple):
     samples: pa.Table | None
 
 
-def check_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> Earlier:
-    """Refuses a folder that holds anything, unless it is to be resumed and holds the mark of its kind of run."""
-    if out is None:
-        if resume:
-            raise UserError("--resume needs --out, the run folder to go on in.")
+def check_out(out: str | Path | None, resume: bool) -> Earlier:
+    """Refuses a folder that holds anything, unless it is a run that is to be resumed."""
+    if not (store := _existing_store(out, resume)):
         return Earlier({}, None)
-    store = Store(out)
-    if store.is_file:
-        raise UserError(f"{out}: is a file, not a folder for the run.")
-    names = set(store.names()) - {locking.LOCK}
     history = journal.Journal(store).history
-    if names - {journal.FOLDER} and not (history.opened_at if mark == journal.FOLDER else mark in names):
-        raise UserError(f"{out}: is not empty. Give --out a new folder.")
     # A command that never got to a trial, say for a wrong address, leaves nothing to protect.
-    if names and not resume and (mark != journal.FOLDER or history.trials):
-        raise UserError(f"{out}: holds an earlier run. Add --resume to go on with it, or give --out a new folder.")
+    is_ours = bool(history.opened_at) or _contents(store) <= {journal.FOLDER}
+    _refuse_unless_free(store, is_ours=is_ours, has_results=bool(history.trials), resume=resume)
     return Earlier(history.space, stored_samples(store)) if history.trials else Earlier({}, None)
+
+
+def check_study_out(out: str | Path | None, resume: bool, mark: str) -> None:
+    """The same for a comparison or episodes, whose folder holds one named `mark`."""
+    if store := _existing_store(out, resume):
+        _refuse_unless_free(store, is_ours=mark in _contents(store), has_results=True, resume=resume)
 
 
 def stored_samples(store: Store) -> pa.Table | None:
@@ -107,23 +105,54 @@ def stored_samples(store: Store) -> pa.Table | None:
 
 
 @contextmanager
-def claim_out(out: str | Path | None, resume: bool, mark: str = journal.FOLDER) -> Iterator[Store]:
+def claim_out(out: str | Path | None, check: Callable[[str], object]) -> Iterator[Store]:
+    """Checks again under the lock, since another command may have come first."""
     store = Store(out or _claim_new_folder())
     with locking.locked(store):
-        check_out(store.address, resume, mark)
+        check(store.address)
         yield store
 
 
-def open_run(store: Store, space: Space, samples: Samples, started: float) -> RunFolder:
+def open_run(
+    store: Store, space: Space, samples: Samples, started: float, start_digest: str | None = None
+) -> RunFolder:
+    """`start_digest` is of starting weights that the user could replace."""
     run, table = RunFolder(store, space), samples.stored()
     # The stored path must hold from any directory.
     tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
     if run.history.trials:
         _check_same_space(store, run.history.space, tree)
         check_same_samples(store, table, "cannot resume with changed data")
-    run.record(RunOpened(time=started, space=tree))
+        if run.history.start_digest not in (None, start_digest):
+            source = space.default.model.weights or space.default.model.name
+            raise UserError(f"{store.address}: cannot resume, because the weights in {source} have changed.")
+    run.record(RunOpened(time=started, space=tree, start_digest=start_digest))
     store.write(SAMPLES, tables.to_parquet(table))
     return run
+
+
+def _existing_store(out: str | Path | None, resume: bool) -> Store | None:
+    """None if there is nothing in it."""
+    if out is None:
+        if resume:
+            raise UserError("--resume needs --out, the run folder to go on in.")
+        return None
+    if (store := Store(out)).is_file:
+        raise UserError(f"{out}: is a file, not a folder for the run.")
+    return store if _contents(store) else None
+
+
+def _contents(store: Store) -> set[str]:
+    return set(store.names()) - {locking.LOCK}
+
+
+def _refuse_unless_free(store: Store, *, is_ours: bool, has_results: bool, resume: bool) -> None:
+    if not is_ours:
+        raise UserError(f"{store.address}: is not empty. Give --out a new folder.")
+    if has_results and not resume:
+        raise UserError(
+            f"{store.address}: holds an earlier run. Add --resume to go on with it, or give --out a new folder."
+        )
 
 
 def _claim_new_folder() -> Path:

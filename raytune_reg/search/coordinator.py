@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Point, Space
@@ -30,10 +31,10 @@ class Coordinator:
         inputs: Inputs,
         run: RunFolder,
         deadline: float | None,
-        fixed: tuple[Classifier, TrialData] | None = None,
+        inputs_for: Callable[[Config], tuple[Classifier, TrialData]] | None = None,
     ) -> None:
-        """With `fixed`, trials start from that model and data, whatever their config says."""
-        self._fixed = fixed
+        """`inputs_for` gives a trial's model and data, if those are not the usual ones for its config."""
+        self.inputs_for = inputs_for or inputs.for_trial
         self.space = space
         self.settings = space.default.search
         if space.trials == 1:
@@ -116,9 +117,6 @@ class Coordinator:
         self.running.discard(job.trial)
         return False
 
-    def inputs_for(self, config: Config) -> tuple[Classifier, TrialData]:
-        return self._fixed or self.inputs.for_trial(config)
-
     def halt(self, reason: str) -> None:
         if not self.history.halted:
             self.run.record(RunHalted(reason=reason))
@@ -159,7 +157,7 @@ class Coordinator:
 
     def _with_relabelling(self, epoch: EpochDone) -> EpochDone:
         """With injected noise, how many new labels are right. It is shown, and never used to choose."""
-        if epoch.relabelled is None or self._fixed or not self.space.default.data.noise.rate:
+        if epoch.relabelled is None or not self.space.default.data.noise.rate:
             return epoch
         truth, changed = self.inputs.samples.true_train_labels, len(epoch.relabelled)
         right = sum(int(truth[image] == label) for image, label in epoch.relabelled.items())

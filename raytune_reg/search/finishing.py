@@ -105,10 +105,11 @@ def refit_with_val(search: Coordinator, winner: Winner, deadline: float | None, 
     start.net.load_state_dict(winner.weights, strict=False)
     tree = config.training_tree() | {"search": usual.search.model_dump(mode="json", exclude={"stages", "starts"})}
     tree["train"] |= {"epochs": epochs, "lr": _REFIT_LR * config.train.lr, "schedule": "one_cycle"}
+    tree["data"]["noise"]["rate"] = 0  # it is in the labels already, and nothing reports on a refit's relabelling
     tree["train"] |= {"patience": None, "device": usual.train.device}
     with tempfile.TemporaryDirectory() as scratch:
         folder = run_folder.open_run(Store(scratch), space := Space(tree), inputs.samples, time.time())
-        run_trials(refit := Coordinator(space, inputs, folder, deadline, fixed=(start, data)), address)
+        run_trials(refit := Coordinator(space, inputs, folder, deadline, lambda _: (start, data)), address)
         # Cut short at a high learning rate, it could be worse than where it began.
         if (trials := refit.history.ranking()) and len(trials[0].epochs) == epochs:
             winner.weights, winner.refit_epochs, winner.saw_val = _load(refit, trials[0])[0], epochs, True

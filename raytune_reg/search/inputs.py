@@ -21,6 +21,8 @@ from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.label_flags import FlagBeliefs
 from raytune_reg.models.label_noise import Beliefs
 from raytune_reg.models.loading import backbone_digest, create_classifier
+from raytune_reg.results.run_folder import RunFolder, open_run
+from raytune_reg.results.store import Store
 from raytune_reg.settings import TEXT_MODEL
 from raytune_reg.training import embedding, probing
 from raytune_reg.training.embedding import Embedder, Embedding
@@ -77,6 +79,11 @@ class Inputs:
 
     def start_digest(self, config: Config) -> str:
         return self._once(config, "digest", lambda: backbone_digest(self.model(config)))
+
+    def open_run(self, store: Store, space: Space, started: float) -> RunFolder:
+        model = space.default.model
+        is_users = model.weights or model.name.startswith("local-dir:")
+        return open_run(store, space, self.samples, started, self.start_digest(space.default) if is_users else None)
 
     def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
         """What a trial starts from, and its data. One that trains on val too has nothing to validate on."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -51,8 +52,8 @@ def run_space(
     review, search_deadline, refit_deadline = deadlines(space, inputs, started)
     if not review:
         display.note("The time budget is too short to probe the labels as well, so there will be no label_issues.csv.")
-    with run_folder.claim_out(out, resume) as store:
-        run = run_folder.open_run(store, space, inputs.samples, started)
+    with run_folder.claim_out(out, partial(run_folder.check_out, resume=resume)) as store:
+        run = inputs.open_run(store, space, started)
         search = Coordinator(space, inputs, run, search_deadline)
         if search.settings.finish and search.finished and (stored := export.current_result(run)):
             return stored

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -48,7 +49,8 @@ def run_comparison(
     started: float,
     note: Callable[[str], None],
 ) -> Comparison:
-    run_folder.check_out(out, resume, _CELLS)
+    check = partial(run_folder.check_study_out, resume=resume, mark=_CELLS)
+    check(out)
     budget = cells[0].space.default.search.time_budget
     cells, inputs = _prepare(cells, out if resume else None, note)
     _, deadline, refit_deadline = running.deadlines(
@@ -56,12 +58,12 @@ def run_comparison(
     )
 
     # Exports run beside the search, or every worker would wait for each cell's test score.
-    with run_folder.claim_out(out, resume, _CELLS) as store, ThreadPoolExecutor(1) as exporter:
+    with run_folder.claim_out(out, check) as store, ThreadPoolExecutor(1) as exporter:
         note(f"Comparing in {store.address}: {len(cells)} runs")
         searches: dict[Coordinator, Cell] = {}
         for cell in cells:
             shared = inputs[cell.noise, cell.seed]
-            run = run_folder.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, shared.samples, started)
+            run = shared.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, started)
             searches[Coordinator(cell.space, shared, run, deadline)] = cell
         rows: dict[Coordinator, Future[dict[str, object]]] = {}
 
