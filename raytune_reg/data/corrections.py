@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from raytune_reg.data import label_sets, spreadsheets
-from raytune_reg.data.label_tables import normal_path
 from raytune_reg.data.layouts import USUAL_HEADERS
 from raytune_reg.data.spreadsheets import Column
+from raytune_reg.data.table_paths import normal_path
 from raytune_reg.errors import UserError, did_you_mean
 
 _DROP = ("drop", "drop image")

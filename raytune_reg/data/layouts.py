@@ -3,12 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
-from raytune_reg.data import label_sets
 from raytune_reg.data.folders import IMAGE_SUFFIXES
-from raytune_reg.data.spreadsheets import Column, Preview, Row, header_key, matches
+from raytune_reg.data.multi_label_cells import FLAG, as_flag
+from raytune_reg.data.spreadsheets import Column, Preview, header_key, matches
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.settings import ColumnSettings, DataSettings
 
@@ -25,10 +24,6 @@ USUAL_HEADERS = {
     "split": ["split", "subset partition set"],
     "group": ["group groupid", "patient patientid subject subjectid"],
 }
-
-_FLAG = "label "
-"""Starts the role of a 0/1 column. Its header follows."""
-_WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 
 
 def column_for(role: str, settings: ColumnSettings, *, required: bool = True) -> Column:
@@ -54,36 +49,8 @@ def choose_columns(table: Preview, data: DataSettings, file: Path) -> dict[str, 
     if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, file):
         del wanted["label"]
         hint = " Check data.columns.label."
-        wanted |= {_FLAG + name: Column([header_key(name)], hint=hint, exact=name) for name in flags}
+        wanted |= {FLAG + name: Column([header_key(name)], hint=hint, exact=name) for name in flags}
     return wanted
-
-
-def has_flags(wanted: Mapping[str, Column]) -> bool:
-    return any(role.startswith(_FLAG) for role in wanted)
-
-
-def with_flags_joined(source: object, rows: list[Row]) -> list[Row]:
-    """As if the table had one column of `A|B` labels."""
-    # Among rows of 0 and 1, a blank one has not been labelled yet. Among rows of x and blank, it has no label.
-    cells = [{role.removeprefix(_FLAG): row[role] for role in row if role.startswith(_FLAG)} for _, row in rows]
-    says_no = any(cell and _as_flag(cell) is False for flags in cells for cell in flags.values())
-    for (number, row), flags in zip(rows, cells, strict=True):
-        for name in (name for name, cell in flags.items() if _as_flag(cell) is None):
-            raise UserError(
-                f"{source}, row {number}: '{flags[name]}' under '{name}' should be 0 or 1. "
-                "If that column is no label, list those that are: --set 'data.columns.label=[A, B]'"
-            )
-        present = [name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if _as_flag(cell)]
-        row["label"] = label_sets.joined(present) or label_sets.NO_FINDING * (any(flags.values()) or not says_no)
-    return rows
-
-
-@lru_cache(maxsize=64)
-def _as_flag(cell: str) -> bool | None:
-    try:
-        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
-    except ValueError:
-        return _WORDS.get(cell.lower())
 
 
 def _holds_text(table: Preview, data: DataSettings, folder: Path) -> bool:
@@ -93,11 +60,8 @@ def _holds_text(table: Preview, data: DataSettings, folder: Path) -> bool:
     texts, paths = (matches(table.header, column_for(role, data.columns)) for role in ("text", "path"))
     if table.holds_images or not texts:
         return False
-    if (
-        paths
-        and header_key(table.header[paths[0]]) not in ("id", "name")
-        and header_key(table.header[texts[0]]) != "text"
-    ):
+    names_files = any(header_key(table.header[index]) not in ("id", "name") for index in paths)
+    if names_files and header_key(table.header[texts[0]]) != "text":
         return False
     cells = (cell for index in range(len(table.header)) if index not in texts for cell in table.cells(index)[:20])
     return not any(cell.lower().endswith(tuple(IMAGE_SUFFIXES)) or os.path.isfile(folder / cell) for cell in cells)  # noqa: PTH113
@@ -111,7 +75,7 @@ def _flag_headers(table: Preview, wanted: Mapping[str, Column], file: Path) -> l
     flags, words = [], []
     for index, name in enumerate(table.header):
         filled = [cell.lower() for cell in table.cells(index) if cell] if name and index not in taken else []
-        if sum(_as_flag(cell) is not None for cell in filled) > len(filled) / 2:
+        if sum(as_flag(cell) is not None for cell in filled) > len(filled) / 2:
             flags.append(name)
         elif 1 < len(set(filled)) <= len(filled) / 2 and any(character.isalpha() for character in filled[0]):
             words.append(name)

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from raytune_reg.data import buckets, cache, folders, label_tables, layouts, parquet, spreadsheets
+from raytune_reg.data import buckets, cache, folders, label_tables, layouts, parquet, spreadsheets, table_paths
 from raytune_reg.data.demo import demo_folder
 from raytune_reg.data.listing import LabelledFile, Listing
 from raytune_reg.errors import UserError
@@ -103,18 +103,16 @@ def _list_tables(address: str, base: Path, names: list[str], settings: DataSetti
         root, rows = parquet.read_shards(base, names, wanted)
     else:
         rows = list(spreadsheets.read_rows(first, wanted))
-    flags = layouts.has_flags(wanted)
-    rows = layouts.with_flags_joined(address, rows) if flags else rows
     if "text" in wanted:
-        return label_tables.list_rows(address, base, rows, settings, flags=flags)
+        return label_tables.list_rows(address, base, rows, settings)
 
     beside = address.rpartition("/")[0] if "://" in address else str(base)
     place = settings.image_folder or str(root or beside)
     if "://" in place:
-        listing = label_tables.list_rows(address, base, rows, settings, flags=flags)
+        listing = label_tables.list_rows(address, base, rows, settings)
         return replace(listing, root=buckets.mirror(place, [file.path for file in listing.files]))
-    rows = label_tables.found_by_name(address, Path(place), list(label_tables.with_stored_spelling(Path(place), rows)))
-    listing = label_tables.list_rows(address, Path(place), rows, settings, flags=flags)
+    rows = table_paths.found_by_name(address, Path(place), list(table_paths.with_stored_spelling(Path(place), rows)))
+    listing = label_tables.list_rows(address, Path(place), rows, settings)
     if labelled and not any(Path(place, file.path).exists() for file in listing.files):
         raise UserError(
             f"{address}: none of its images exists, such as {Path(place, listing.files[0].path)}. "
