@@ -116,7 +116,7 @@ def compare(
     quiet: bool = False,
     **settings: Unpack[Settings],
 ) -> "Comparison":
-    """Searches each space for each noise setting and seed, and compares their test accuracies with the first's.
+    """Searches each space for each noise setting and seed, and compares their test scores with the first's.
 
     `spaces` is a list, or a mapping from the names to show. `experiment` is a file that holds all three.
     """
@@ -226,7 +226,7 @@ def predict(
 def evaluate(
     run: "str | Path | Result", data: Data, *, split: str | None = None, overrides: Mapping[str, Any] | None = None
 ) -> "Evaluation":
-    """Scores a run's model on labelled images. Of data with splits it takes test, unless `split` says otherwise."""
+    """Scores a run's model on labelled data. Of data with splits it takes test, unless `split` says otherwise."""
     settings = _load({}, {"data": data, "overrides": overrides}).default.data
     with imports.quickly():
         from raytune_reg.results.evaluation import evaluate_source

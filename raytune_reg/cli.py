@@ -15,7 +15,7 @@ from raytune_reg import imports
 from raytune_reg.errors import SearchFailed, UserError, did_you_mean
 
 app = typer.Typer(
-    help="Fine-tune image models on few or mislabelled images.",
+    help="Fine-tune image and text models on few or mislabelled examples.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,7 +24,8 @@ app = typer.Typer(
 )
 
 Space = Annotated[
-    str | None, Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: auto]")
+    str | None,
+    Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: auto, or text]"),
 ]
 Config = Annotated[str | None, Option(metavar="FILE", help="A YAML config, such as a run's best.yaml.")]
 Data = Annotated[
@@ -36,9 +37,11 @@ Corrections = Annotated[
 ]
 Out = Annotated[str | None, Option(metavar="FOLDER", help="The run folder, or an s3:// or gs:// address.")]
 Model = Annotated[
-    str | None, Option(metavar="NAME|FOLDER", help="A timm model, or an earlier run. [default: resnet18.tv_in1k]")
+    str | None, Option(metavar="NAME|FOLDER", help="A timm model, or an earlier run. [default: the space's]")
 ]
-ImageSize = Annotated[int | None, Option(metavar="PIXELS", help="The input's side. [default: the model's own]")]
+ImageSize = Annotated[
+    int | None, Option(metavar="PIXELS", help="The input's side. [default: the plan's, or the model's own]")
+]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs for a trial.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits, the training and the search.")]
 Trials = Annotated[int | None, Option(metavar="N", help="How many configs to try.")]
@@ -157,7 +160,9 @@ def fewshot(
     trials: Annotated[
         int | None, Option(metavar="N", help="Search that many configs, on other classes. Without it: the default.")
     ] = None,
-    search_episodes: Annotated[int | None, Option(metavar="N", help="For each trial. [default: 100]")] = None,
+    search_episodes: Annotated[
+        int | None, Option(metavar="N", help="For each trial, up to --episodes. [default: 100]")
+    ] = None,
     data: Data = None,
     corrections: Corrections = None,
     out: Out = None,
@@ -220,7 +225,7 @@ def evaluate(
     split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: the last]")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Score a run's model on labelled images."""
+    """Score a run's model on labelled images or texts."""
     print(_call(raytune_reg.evaluate, context))
 
 

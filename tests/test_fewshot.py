@@ -151,7 +151,7 @@ def test_a_resume_takes_the_studys_own_settings_but_not_outcomes_of_other_weight
     longer = raytune_reg.fewshot(out=out, resume=True, episodes=4, quiet=True).episodes
     assert longer.query("episode < 3").reset_index(drop=True).equals(first)
     with pytest.raises(UserError, match="--data: is missing"):
-        raytune_reg.fewshot(["gce"], out=out, resume=True)
+        raytune_reg.fewshot(protocol="sefar_table2", out=out, resume=True)
     torch.save(timm.create_model("test_resnet").state_dict(), file)
     assert not raytune_reg.fewshot(out=out, resume=True, quiet=True).episodes.seconds.isin(longer.seconds).any()
 

@@ -102,6 +102,12 @@ def test_rows_that_have_not_been_labelled_are_skipped(folder, tmp_path):
         pd.concat([some[5:], some[["path"]][:5]]),
         sets.assign(split=["test"] * 5 + ["train"] * 91, label=sets.label[5:]),
         sets.assign(label=[None] * 5 + flags[COLOURS].to_numpy().tolist()[5:]),
+        sets.assign(label=[None] * 5 + list(map(str, flags[COLOURS].to_numpy().tolist()[5:]))),
+        sets.assign(label=[None] * 5 + [[]] * 10 + [["a"], ["b"], ["c"]] * 27),
+        flags[5:]
+        .replace({0: "", 1: "x"})
+        .reindex(flags.index)
+        .assign(path=flags.path, split=["test"] * 5 + ["train"] * 91),
     ]
     for table in tables:
         found = raytune_reg.inspect(table, overrides={"data.image_folder": folder})

@@ -37,7 +37,7 @@ def test_pretrained_weights_learn_the_demo(tmp_path):
 def test_the_run_folder(finished_run):
     summary = json.loads(Path(finished_run.folder, "summary.json").read_text())
     scores = [event["metrics"]["val/accuracy"] for event in events(Path(finished_run.folder), "epoch_done")]
-    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (2, 1, 6)
+    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (3, 1, 6)
     assert summary["val_accuracy"] == max(scores)
     assert finished_run.trials[["trial", "status", "epochs"]].values.tolist() == [[0, "complete", 6]]
 
@@ -206,3 +206,11 @@ def test_a_moved_run_evaluates_to_its_own_scores(finished_run, data, tmp_path):
     assert raytune_reg.evaluate(moved / "model", data / "val").accuracy == finished_run.val_accuracy
     with pytest.raises(UserError, match=r"'reed' is not a class of the model\. Did you mean 'red'"):
         raytune_reg.evaluate(moved, write_images(tmp_path / "other", 1, ["reed"]))
+
+
+def test_evaluate_counts_an_image_that_is_in_both_train_and_val(data, tmp_path):
+    copied = shutil.copytree(data, tmp_path / "data")
+    shutil.copy(copied / "train/red/0.png", copied / "val/red/copy.png")
+    result = raytune_reg.train(tiny(copied, epochs=1), out=tmp_path / "run", quiet=True)
+    val = raytune_reg.evaluate(result, copied, split="val")
+    assert (val.images, val.trained_on) == (22, 1)

@@ -76,8 +76,8 @@ class Space:
     def _start(self, values: dict[str, Any]) -> Params:
         """A key that is not searched, since a flag has pinned it, keeps its value."""
         params: Params = {}
-        for key in (key for key in values if key not in self.searched_keys and not is_known(key)):
-            raise UserError(f"search.starts: '{key}' is not a key of the config.")
+        if unknown := [key for key in values if key not in self.searched_keys and not is_known(key)]:
+            raise UserError(f"search.starts: '{unknown[0]}' is not a key of the config.")
         for dimension in (dimension for dimension in self.dimensions if dimension.key in values):
             if (param := dimension.param_for(values[dimension.key])) is not None:
                 params[dimension.name] = param

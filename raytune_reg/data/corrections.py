@@ -60,7 +60,7 @@ def _read(file: Path, paths: list[str], classes: list[str], multi_label: bool) -
         if len(images) != 1:
             raise UserError(f"{where}: '{cells['path']}' is not an image of this data. If it is gone, delete the row.")
         parts = [] if drop else label_sets.classes_in([typed], multi_label)
-        for part in (part for part in parts if len(classes_like(part)) != 1):
+        if (part := next((part for part in parts if len(classes_like(part)) != 1), None)) is not None:
             problem = "could be several classes" if classes_like(part) else "is neither a class nor 'drop'"
             raise UserError(f"{where}: '{part}' {problem}.{did_you_mean(part, classes)}")
         label = None if drop else label_sets.joined(classes_like(part)[0] for part in parts)

@@ -31,6 +31,14 @@ def from_list(parts: Iterable[str]) -> str:
     return joined(filter(None, parts)) or NO_FINDING
 
 
+def from_lists(lists: list[list[str]]) -> list[str]:
+    """Lists of one length that hold only 0 and 1 have a flag at each position, which names its label."""
+    widths, items = set(map(len, lists)), {item.lower() for each in lists for item in each}
+    if len(widths) == 1 and min(widths) > 1 and items <= {"0", "1", "false", "true"}:
+        lists = [[str(k) for k, item in enumerate(each) if item.lower() in ("1", "true")] for each in lists]
+    return list(map(from_list, lists))
+
+
 def says_none(cell: str) -> bool:
     return cell.casefold() == NO_FINDING.casefold()
 

@@ -46,7 +46,7 @@ def choose_columns(table: Preview, data: DataSettings, file: Path) -> dict[str, 
         wanted[role] = column_for(role, settings, required=False)
     if content == "text" and settings.group is None:  # the subject of an e-mail or article is no person
         wanted["group"] = replace(wanted["group"], names=["group groupid", "patient patientid subjectid"])
-    if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, file):
+    if flags := settings.label if isinstance(settings.label, list) else _flag_headers(table, wanted, settings, file):
         del wanted["label"]
         hint = " Check data.columns.label."
         wanted |= {FLAG + name: Column([header_key(name)], hint=hint, exact=name) for name in flags}
@@ -67,9 +67,9 @@ def _holds_text(table: Preview, data: DataSettings, folder: Path) -> bool:
     return not any(cell.lower().endswith(tuple(IMAGE_SUFFIXES)) or os.path.isfile(folder / cell) for cell in cells)  # noqa: PTH113
 
 
-def _flag_headers(table: Preview, wanted: Mapping[str, Column], file: Path) -> list[str]:
+def _flag_headers(table: Preview, wanted: Mapping[str, Column], settings: ColumnSettings, file: Path) -> list[str]:
     """Of a table with no label column. A column with a few other values counts, so that they are reported."""
-    if wanted["label"].names != USUAL_HEADERS["label"] or matches(table.header, wanted["label"]):
+    if settings.label or matches(table.header, wanted["label"]):
         return []
     taken = {index for column in wanted.values() for index in matches(table.header, column)}
     flags, words = [], []

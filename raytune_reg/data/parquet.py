@@ -135,11 +135,11 @@ def _cells(file: pq.ParquetFile, index: int) -> list[str]:
 
     if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         sets = values.cast(pa.large_list(pa.string())).to_pylist()
-        given = [cells for cells in sets if cells is not None]
-        widths, kinds = set(map(len, given)), {cell for cells in given for cell in cells}
-        if len(widths) == 1 and min(widths) > 1 and kinds <= {"0", "1", "true", "false"}:  # a flag at each position
-            sets = [cells and [str(k) for k, cell in enumerate(cells) if cell in ("1", "true")] for cells in sets]
-        return ["" if cells is None else label_sets.from_list(map(spelled, cells)) for cells in sets]
+        lists = [list(map(spelled, cells)) for cells in sets if cells is not None]
+        # A closing bar marks a set as one, even if it has a single label.
+        end = label_sets.SEPARATOR * any(len(each) != 1 for each in lists)
+        labels = (label if label_sets.says_none(label) else label + end for label in label_sets.from_lists(lists))
+        return ["" if cells is None else next(labels) for cells in sets]
     missing, cells = values.is_null(nan_is_null=True).to_pylist(), values.cast(pa.string()).to_pylist()
     return ["" if gap else spelled(cell) for cell, gap in zip(cells, missing, strict=True)]
 

@@ -144,8 +144,8 @@ def known_labels(listing: Listing, classes: list[str], owner: str) -> list[str]:
     spelled = {}
     for file in (file for file in listing.files if file.label not in spelled):
         parts = label_sets.classes_in([file.label], listing.multi_label)
-        for part in (part for part in parts if part not in exact and len(loose[part.casefold()]) != 1):
+        if unknown := [part for part in parts if part not in exact and len(loose[part.casefold()]) != 1]:
             where = listing.root / file.path if file.text is None else repr(textwrap.shorten(file.text, 60))
-            raise UserError(f"{where}: '{part}' is not a class of {owner}.{did_you_mean(part, classes)}")
+            raise UserError(f"{where}: '{unknown[0]}' is not a class of {owner}.{did_you_mean(unknown[0], classes)}")
         spelled[file.label] = label_sets.joined(part if part in exact else loose[part.casefold()][0] for part in parts)
     return [spelled[file.label] for file in listing.files]

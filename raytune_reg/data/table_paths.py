@@ -45,7 +45,7 @@ def found_by_name(source: object, root: Path, rows: list[Row]) -> list[Row]:
     places = defaultdict(list)
     for image in find_images(root)[0]:
         places[image.name].append(str(image))
-    for name in (name for name in names if len(places[name]) > 1):
+    if name := next((name for name in names if len(places[name]) > 1), None):
         raise UserError(
             f"{source}: '{name}' could be {some_of(places[name])}. Say where the paths start: "
             "--set data.image_folder=FOLDER"

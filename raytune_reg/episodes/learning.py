@@ -114,6 +114,6 @@ def _trainer_for(group: list[Episode], config: Config, start: Classifier, images
 
 @torch.no_grad()
 def _with_zero_head(model: Classifier) -> Classifier:
-    for parameter in (parameter for layer in model.head for parameter in layer.parameters()):
+    for parameter in model.head_parameters():
         parameter.zero_()
     return model

@@ -41,13 +41,13 @@ def plan_protocol(
 
     A space is searched only if they, or a `set` in the file, give a number of trials.
     """
-    file = file or (None if spaces else stored)
+    file = file or stored
     protocol = read_lineup(Protocol, file, "protocol", spaces or [DEFAULT_SPACE] * (not file), given)
     first = next(iter(protocol.load(overrides).values())).default
     usual: dict[str, Any] = {"search.trials": 1}
     if first.data.path is None:
-        if stored and stored["set"]["data.path"]:
-            raise UserError(f"--data: is missing, and this study ran on {stored['set']['data.path']}.")
+        if stored and (path := stored["set"]["data"]["path"]):
+            raise UserError(f"--data: is missing, and this study ran on {path}.")
         usual["data.noise.rate"] = 0  # the demo's wrong labels are for the other commands
     protocol = protocol.model_copy(update={"shots": list(dict.fromkeys(protocol.shots)), "set": usual | protocol.set})
     loaded = protocol.load({**overrides, "train.seed": first.train.seed})
@@ -59,10 +59,13 @@ def plan_protocol(
 
 def as_stored(protocol: Protocol, spaces: dict[str, Space]) -> dict[str, Any]:
     """A protocol that needs no other file, and holds from any directory."""
-    first = next(iter(spaces.values())).default
-    rows = {name: {"space": space.tree, "set": {"search.trials": space.trials}} for name, space in spaces.items()}
-    shared = {"data.path": first.data.path, "data.noise.rate": first.data.noise.rate}
-    return protocol.model_dump(exclude={"spaces", "set"}) | {"spaces": rows, "set": shared}
+    rows = {}
+    for name, space in spaces.items():
+        is_searched = any(dimension.is_under("model") for dimension in space.dimensions)
+        model = {} if is_searched else {"model": space.default.model.model_dump(mode="json")}
+        rows[name] = {"space": space.tree, "set": {"search.trials": space.trials, **model}}
+    data = next(iter(spaces.values())).default.data.model_dump(mode="json")
+    return protocol.model_dump(exclude={"spaces", "set"}) | {"spaces": rows, "set": {"data": data}}
 
 
 def _refuse_what_episodes_lack(space: Space) -> None:
@@ -75,5 +78,6 @@ def _refuse_what_episodes_lack(space: Space) -> None:
         "train.metric: episodes are scored by accuracy": config.train.metric != "accuracy",
         "data.noise.kind: episodes take only independent noise": config.data.noise.kind != "independent",
     }
-    for message in (message for message, applies in refusals.items() if applies):
-        raise UserError(f"{message}.")
+    for message, applies in refusals.items():
+        if applies:
+            raise UserError(f"{message}.")

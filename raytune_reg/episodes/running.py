@@ -95,6 +95,7 @@ def run_study(
         summary = {
             "format_version": FORMAT_VERSION,
             **protocol.model_dump(exclude={"spaces", "set"}),
+            "search_episodes": len(draws.episodes.get(("search", protocol.shots[0]), [])),
             "results": json.loads(table.to_json(orient="records", double_precision=15)),
             **{f"{purpose}_classes": draws.classes.get(purpose, []) for purpose in ("test", "search")},
             "seconds": round(time.time() - started, 1),

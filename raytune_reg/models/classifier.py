@@ -41,6 +41,9 @@ class Classifier(nn.Module):
             for part in (found if isinstance(found, tuple | list) else [found])
         ]
 
+    def head_parameters(self) -> set[Tensor]:
+        return {parameter for layer in self.head for parameter in layer.parameters()}
+
     @property
     def feature_width(self) -> int:
         return self.head[0].weight.shape[1]

@@ -47,9 +47,10 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, mu
 
 def backbone_digest(model: Classifier) -> str:
     """A file or an earlier run may be replaced while its name stays."""
-    digest, head = hashlib.sha256(), {id(parameter) for layer in model.head for parameter in layer.parameters()}
-    for parameter in (parameter for parameter in model.net.parameters() if id(parameter) not in head):
-        digest.update(parameter.detach().contiguous().numpy().data)
+    digest, head = hashlib.sha256(), model.head_parameters()
+    for tensor in model.net.state_dict(keep_vars=True).values():
+        if tensor not in head:
+            digest.update(tensor.detach().flatten().numpy().data)
     return digest.hexdigest()[:16]
 
 

@@ -18,8 +18,8 @@ _USUAL_LAYOUT = {"stem": r"^(?:stem|patch_embed|cls_token|pos_embed)", "blocks":
 
 def stage_of_parameters(model: Classifier) -> dict[str, int]:
     """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
-    in_head = {id(parameter) for layer in model.head for parameter in layer.parameters()}
-    head = {name for name, parameter in model.net.named_parameters() if id(parameter) in in_head}
+    in_head = model.head_parameters()
+    head = {name for name, parameter in model.net.named_parameters() if parameter in in_head}
     if not hasattr(model.net, "group_matcher") and not type(model.net).__module__.startswith("timm."):
         return _by_own_modules(model.net, head)
     for coarse in True, False:

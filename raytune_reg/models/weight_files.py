@@ -13,9 +13,9 @@ from raytune_reg.models.classifier import Classifier
 
 def load_backbone(model: Classifier, file: str) -> None:
     """Every tensor of the backbone must be there, or part of it would train from random values unseen."""
-    net, in_head = model.net, {id(parameter) for layer in model.head for parameter in layer.parameters()}
+    net, in_head = model.net, model.head_parameters()
     own = net.state_dict(keep_vars=True)
-    wanted = [name for name in own if id(own[name]) not in in_head and not name.endswith("num_batches_tracked")]
+    wanted = [name for name in own if own[name] not in in_head and not name.endswith("num_batches_tracked")]
     found = _without_prefix(_read(file), set(wanted))
     if "pos_embed" in wanted and "pos_embed" in found and hasattr(net, "num_prefix_tokens"):  # for another image size
         tokens = 0 if getattr(net, "no_embed_class", False) else net.num_prefix_tokens

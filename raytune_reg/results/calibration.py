@@ -32,5 +32,5 @@ def fit_sharpness(logits: Tensor, labels: Tensor, transition: Tensor | None) -> 
 @torch.no_grad()
 def sharpen(model: Classifier, factor: float) -> None:
     """In the head's own weights, so that the result is an ordinary timm model with the same predictions."""
-    for parameter in (parameter for layer in model.head for parameter in layer.parameters()):
+    for parameter in model.head_parameters():
         parameter.mul_(factor)

@@ -107,13 +107,16 @@ def _as_the_run_knew_it(listing: Listing, run: Store, summary: dict[str, Any]) -
     if not stored:
         return listing, set()
     known = stored.to_pydict()
-    split_of = dict(zip(known["digest"], known["split"], strict=True))
-    digests = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
-    in_run = {file.path: split_of.get(digest) for file, digest in zip(files, digests, strict=True)}
+    rows = list(zip(known["path"], known["digest"], known["split"], strict=True))
+    by_digest, by_both = {digest: split for _, digest, split in rows}, {row[:2]: row[2] for row in rows}
+    found = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
+    digests = dict(zip((file.path for file in files), found, strict=True))
+    in_run = {path: by_both.get((path, digest)) or by_digest.get(digest) for path, digest in digests.items()}
     if all(in_run.values()) and "train" in in_run.values():
         files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
         if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
-            rows = zip(files, known["label"], known["split"], strict=True)
-            files = [file._replace(label=label, split=split) for file, label, split in rows]
+            corrected = zip(files, known["label"], known["split"], strict=True)
+            files = [file._replace(label=label, split=split) for file, label, split in corrected]
     seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
-    return replace(listing, files=files), {path for path, split in in_run.items() if split in seen}
+    trained = {digest for _, digest, split in rows if split in seen}
+    return replace(listing, files=files), {path for path, digest in digests.items() if digest in trained}

@@ -60,10 +60,6 @@ class EpochDone(_Event):
     """New labels by image id, on their way to the driver. They are not stored."""
 
     @property
-    def val_accuracy(self) -> float | None:
-        return self.metrics.get("val/accuracy")
-
-    @property
     def score(self) -> float | None:
         """What the run optimizes."""
         return self.metrics.get(f"val/{self.metric}")

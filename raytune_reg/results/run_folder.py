@@ -24,7 +24,7 @@ Listener = Callable[[Event, History], None]
 SAMPLES = "samples.parquet"
 TRIALS = "trials.parquet"
 _TABLE_SECONDS = 0.5
-_FREE_ON_RESUME = ("search.", "data.path.", "train.device.")
+_FREE_ON_RESUME = ("search.", "data.path.", "data.image_folder.", "train.device.")
 
 
 class RunFolder:

@@ -118,7 +118,8 @@ def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, An
 def _best_config(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:
     # A resume may have found the data in another place, or used another device.
     now, tree = search.space.default, winner.config.training_tree()
-    tree["data"]["path"], tree["train"]["device"] = now.data.path, now.train.device
+    tree["data"] |= {"path": now.data.path, "image_folder": now.data.image_folder}
+    tree["train"]["device"] = now.train.device
     if now.data == load_space({}, {}).default.data:
         tree["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
     return tree

@@ -60,7 +60,7 @@ def read_lineup(
 def check_same_data(spaces: dict[str, Space]) -> None:
     (first, reference), *others = ((name, space.default.data.model_dump()) for name, space in spaces.items())
     for name, data in others:
-        for key in (key for key in data if data[key] != reference[key]):
+        if key := next((key for key in data if data[key] != reference[key]), None):
             raise UserError(f"data.{key}: differs between {first} and {name}. Give both one value with --set.")
 
 

@@ -1,5 +1,5 @@
 # One image for the head and the workers. From the repository's root:
-#   docker build -f scripts/deploy/Dockerfile -t REGISTRY/raytune-reg:0.1.0 .
+#   docker build -f scripts/deploy/Dockerfile -t REGISTRY/raytune-reg:TAG .
 # PyTorch's wheels bring their own CUDA libraries, so a node needs only NVIDIA's driver.
 FROM python:3.11-slim
 

@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/raytune-reg:0.1.0
+  image: REGISTRY/raytune-reg:TAG
   container_name: raytune_reg
   run_options: ["--ulimit nofile=65536:65536"]
 

@@ -24,7 +24,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: head
-              image: REGISTRY/raytune-reg:0.1.0
+              image: REGISTRY/raytune-reg:TAG
               envFrom: [{secretRef: {name: bucket-credentials}}]
               resources:
                 limits: {cpu: "4", memory: 16Gi}
@@ -44,7 +44,7 @@ spec:
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: worker
-                image: REGISTRY/raytune-reg:0.1.0
+                image: REGISTRY/raytune-reg:TAG
                 envFrom: [{secretRef: {name: bucket-credentials}}]
                 resources:
                   limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: "1"}
