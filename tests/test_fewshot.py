@@ -18,7 +18,7 @@ from raytune_reg.config import files
 from raytune_reg.config.loading import load_space
 from raytune_reg.episodes import learning, scoring, stacking
 from raytune_reg.episodes.drawing import draw_episodes
-from raytune_reg.episodes.protocol import Protocol
+from raytune_reg.episodes.protocol import Protocol, plan_protocol
 from raytune_reg.imports import import_file
 from raytune_reg.search.inputs import Inputs
 from raytune_reg.settings import DataSettings
@@ -154,6 +154,16 @@ def test_a_resume_takes_the_studys_own_settings_but_not_outcomes_of_other_weight
         raytune_reg.fewshot(protocol="sefar_table2", out=out, resume=True)
     torch.save(timm.create_model("test_resnet").state_dict(), file)
     assert not raytune_reg.fewshot(out=out, resume=True, quiet=True).episodes.seconds.isin(longer.seconds).any()
+
+
+def test_batch_norm_is_frozen_unless_a_file_or_flag_says():
+    chosen = [
+        (["finetune"], None, {}),
+        (["finetune"], None, {"train.freeze_batch_norm": False}),
+        ([], "sefar_table2", {}),
+    ]
+    firsts = [next(iter(plan_protocol(spaces, file, {}, flags)[1].values())) for spaces, file, flags in chosen]
+    assert [space.default.train.freeze_batch_norm for space in firsts] == [True, False, False]
 
 
 def test_noise_has_its_rate_even_in_tiny_episodes(classes):

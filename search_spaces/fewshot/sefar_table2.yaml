@@ -24,4 +24,5 @@ set:
   train.batch_size: 4
   train.schedule: constant
   train.weight_decay: 0
+  train.freeze_batch_norm: false
   train.augment: {crop: false, flip: false}
