@@ -48,8 +48,9 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, mu
 def backbone_digest(model: Classifier) -> str:
     """A file or an earlier run may be replaced while its name stays."""
     digest, head = hashlib.sha256(), model.head_parameters()
-    for tensor in model.net.state_dict(keep_vars=True).values():
-        if tensor not in head:
+    for name, tensor in model.net.state_dict(keep_vars=True).items():
+        # Position tables are resized as they load, and another processor may round that differently.
+        if tensor not in head and "pos" not in name:
             digest.update(tensor.detach().flatten().numpy().data)
     return digest.hexdigest()[:16]
 
