@@ -72,6 +72,12 @@ def is_set(tree: dict[str, Any], key: str) -> bool:
     return value_in(tree, key, ...) is not ...
 
 
+def with_defaults(space: Space, values: Mapping[str, Any]) -> Space:
+    """A key that the file or a flag sets stays as it is."""
+    unset = {key: value for key, value in values.items() if not is_set(space.tree, key)}
+    return load_space(space.tree, unset) if unset else space
+
+
 def _plain(node: Any) -> Any:
     """Python callers pass paths and NumPy's numbers, which JSON cannot store."""
     if isinstance(node, Mapping):

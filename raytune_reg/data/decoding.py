@@ -84,6 +84,11 @@ def decode_in_chunks(files: Sequence[str], view: View) -> Iterator[Decoded]:
     return map_chunks(partial(decode, view), files, "Decoding")
 
 
+def decode_few(files: Sequence[str], view: View) -> Pixels:
+    """For a sample of files that are known to be readable."""
+    return np.concatenate([chunk.pixels for chunk in decode_in_chunks(files, view)])
+
+
 def decode_cached(files: Sequence[str], digests: Sequence[str], view: View) -> Decoded:
     """The pixels are mapped from a file in the cache, so they may exceed the memory."""
 

@@ -131,8 +131,8 @@ def _quoting_of_texts(path: Path, text: str, delimiter: str) -> int:
     """A text may hold line breaks, so only the rest of the file tells whether a quote has swallowed rows."""
     if not any("\n" in cell for _, cells in _parse(text, delimiter) for cell in cells):
         return csv.QUOTE_MINIMAL
-    widths = {len(cells) for _, cells in _parse(text, delimiter, quoting=csv.QUOTE_NONE) if cells}
-    if delimiter == "\t" and len(widths) == 1:  # each line is a whole row, and its quotes are the text's own
+    widths = (len(cells) for _, cells in _parse(text, delimiter, quoting=csv.QUOTE_NONE) if cells)
+    if delimiter == "\t" and len(set(widths)) == 1:  # each line is a whole row, and its quotes are the text's own
         return csv.QUOTE_NONE
     number = 0
     try:

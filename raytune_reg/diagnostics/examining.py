@@ -116,11 +116,8 @@ def _sample(samples: Samples, split: str, most: int, model: Classifier) -> tuple
     labels = torch.from_numpy(samples.labels(split)[ids])
     if isinstance(model, TextClassifier):
         return samples.embed([split], model.net.encoder)[ids], labels
-    files, view = (
-        np.array(samples.files(split), object)[ids].tolist(),
-        decoding.View(model.image_size, model.interpolation),
-    )
-    return np.concatenate([chunk.pixels for chunk in decoding.decode_in_chunks(files, view)]), labels
+    files, view = samples.files(split), decoding.View(model.image_size, model.interpolation)
+    return decoding.decode_few([files[row] for row in ids], view), labels
 
 
 def _logged_bounds(subject: Subject) -> pd.DataFrame:

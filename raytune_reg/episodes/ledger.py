@@ -22,6 +22,9 @@ class _Line(Outcome):
     config: str
     episode: str
 
+    def outcome(self) -> Outcome:
+        return Outcome(**self.model_dump(exclude={"config", "episode"}))
+
 
 class Ledger:
     def __init__(self, store: Store, start_digest: Callable[[Config], str]) -> None:
@@ -33,7 +36,7 @@ class Ledger:
                 line = _Line.model_validate_json(text)
             except ValidationError:
                 raise UserError(f"{where} is damaged.") from None
-            self._known[line.config, line.episode] = line
+            self._known[line.config, line.episode] = line.outcome()
 
     def find(self, config: Config, episodes: Sequence[Episode]) -> list[Outcome | None]:
         digest = self._digest(config)
@@ -44,7 +47,7 @@ class Ledger:
         digest, pairs = self._digest(config), zip(episodes, outcomes, strict=False)
         lines = [_Line(config=digest, episode=episode.digest, **outcome.model_dump()) for episode, outcome in pairs]
         self._segments.append(*(line.model_dump_json().encode() for line in lines))
-        self._known |= {(line.config, line.episode): line for line in lines}
+        self._known |= {(line.config, line.episode): line.outcome() for line in lines}
 
     def _digest(self, config: Config) -> str:
         """Of what decides an outcome beside the episode. A key that a later release adds does not change it."""

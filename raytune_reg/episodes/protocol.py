@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from raytune_reg.config.loading import Source, is_set, load_space
+from raytune_reg.config.loading import Source, with_defaults
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError
 from raytune_reg.settings import Count
@@ -51,7 +51,8 @@ def plan_protocol(
         usual["data.noise.rate"] = 0  # the demo's wrong labels are for the other commands
     protocol = protocol.model_copy(update={"shots": list(dict.fromkeys(protocol.shots)), "set": usual | protocol.set})
     loaded = protocol.load({**overrides, "train.seed": first.train.seed})
-    loaded = {name: _with_frozen_statistics(space) for name, space in loaded.items()}
+    # A handful of images would replace BatchNorm's pretrained statistics with far worse ones.
+    loaded = {name: with_defaults(space, {"train.freeze_batch_norm": True}) for name, space in loaded.items()}
     check_same_data(loaded)
     for space in loaded.values():
         _refuse_what_episodes_lack(space)
@@ -67,12 +68,6 @@ def as_stored(protocol: Protocol, spaces: dict[str, Space]) -> dict[str, Any]:
         rows[name] = {"space": space.tree, "set": {"search.trials": space.trials, **model}}
     data = next(iter(spaces.values())).default.data.model_dump(mode="json")
     return protocol.model_dump(exclude={"spaces", "set"}) | {"spaces": rows, "set": {"data": data}}
-
-
-def _with_frozen_statistics(space: Space) -> Space:
-    """A handful of images would replace BatchNorm's pretrained statistics with far worse ones."""
-    key = "train.freeze_batch_norm"
-    return space if is_set(space.tree, key) else load_space(space.tree, {key: True})
 
 
 def _refuse_what_episodes_lack(space: Space) -> None:

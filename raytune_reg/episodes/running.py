@@ -86,7 +86,7 @@ def run_study(
             note(f"Stopped ({halted}) before an episode had ended for every space. Add --resume to go on.")
             raise KeyboardInterrupt if halted == INTERRUPTED else SearchFailed(f"{store.address}: no table yet.")
         episodes = pd.DataFrame(
-            {"space": name, "shots": shots, "episode": number, **outcome.model_dump(exclude={"config", "episode"})}
+            {"space": name, "shots": shots, "episode": number, **outcome.model_dump()}
             for (name, shots), outcomes in zip(configs, found, strict=True)
             for number in common
             if (outcome := outcomes[number])

@@ -85,12 +85,15 @@ def _check_there_is_a_model(search: Coordinator) -> None:
 
 def _scores(samples: Samples, split: str, logits: Tensor, metric: Metric) -> Iterator[tuple[str, Any]]:
     labels = torch.from_numpy(samples.labels(split))
-    names: list[Metric] = ["accuracy", metric]
-    for name in names:
-        yield f"{split}_{name}", metrics.measure(name, logits, labels).value if len(labels) else None
+    names: list[Metric] = ["accuracy", metric, "auroc"] if samples.multi_label else ["accuracy", metric]
+    found = {name: metrics.measure(name, logits, labels) for name in set(names) if len(labels)}
+    for name in names[:2]:
+        yield f"{split}_{name}", found[name].value if found else None
     if samples.multi_label:
-        areas = metrics.measure("auroc", logits, labels).by_class
-        yield f"{split}_label_auroc", dict(zip(samples.classes, areas, strict=True)) if len(labels) else None
+        yield (
+            f"{split}_label_auroc",
+            dict(zip(samples.classes, found["auroc"].by_class, strict=True)) if found else None,
+        )
 
 
 def _val_findings(search: Coordinator, winner: finishing.Winner) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Fits a space to the kind of its data, or says why it cannot: images or texts, one label each or several."""
 
-from typing import Any
-
-from raytune_reg.config.loading import is_set, load_space
+from raytune_reg.config.loading import load_space, with_defaults
 from raytune_reg.config.space import Space
 from raytune_reg.data.samples import Samples
 from raytune_reg.errors import UserError
@@ -10,19 +8,15 @@ from raytune_reg.settings import TEXT_MODEL
 
 
 def fit_to_data(space: Space, samples: Samples) -> Space:
-    """A key that the file or a flag sets stays as it is."""
-    usual: dict[str, Any] = {}
     if samples.is_text:
         if space.default.search.plan:
             raise UserError("search.plan: chooses among image models, and this data is text. Use --space text.")
-        usual["model.name"] = TEXT_MODEL
+        space = with_defaults(space, {"model.name": TEXT_MODEL})
     if samples.multi_label:
-        usual["train.metric"] = "auroc"
-    values = {key: value for key, value in usual.items() if not is_set(space.tree, key)}
-    if samples.multi_label and space.default.search.plan:  # it offers methods that no one has asked for
-        values |= {f"methods.{name}": None for name in _needing_one_class(space) if name not in space.default.methods}
-    space = load_space(space.tree, values) if values else space
-    if samples.multi_label:
+        space = with_defaults(space, {"train.metric": "auroc"})
+        if space.default.search.plan:  # it offers methods that no one has asked for
+            offered = (name for name in _needing_one_class(space) if name not in space.default.methods)
+            space = load_space(space.tree, {f"methods.{name}": None for name in offered})
         _check_multi_label(space)
     return space
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from raytune_reg.config.loading import is_set, load_space, value_in
+from raytune_reg.config.loading import is_set, load_space, value_in, with_defaults
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.data import decoding
@@ -112,7 +112,7 @@ class _Planner:
         return load_space(self.space.tree, {"search.plan": None})
 
     def _fill(self, values: dict[str, Any]) -> None:
-        self.space = load_space(self.space.tree, {k: v for k, v in values.items() if not is_set(self.space.tree, k)})
+        self.space = with_defaults(self.space, values)
 
     def _seconds_left(self) -> float:
         return self.started + (self.budget or 0.0) - time.time()
@@ -218,7 +218,4 @@ class _Planner:
 
     def _pixels(self, config: Config, rows: np.ndarray[Any, Any]) -> Pixels:
         model, files = self.inputs.model(config), self.inputs.samples.files("train")
-        chunks = decoding.decode_in_chunks(
-            [files[row] for row in rows], decoding.View(model.image_size, model.interpolation)
-        )
-        return np.concatenate([chunk.pixels for chunk in chunks])
+        return decoding.decode_few([files[row] for row in rows], decoding.View(model.image_size, model.interpolation))
