@@ -107,10 +107,13 @@ def test_a_bad_model_is_named(settings, message):
         create_classifier(ModelSettings(**settings), list(CLASSES), 0)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 3), (5, 5)])
-def test_convolution_on_small_maps_is_the_same_function(shape):
-    plain = torch.nn.Conv2d(4, 6, 3, padding=1).double()
-    speed_up_small_maps(fast := copy.deepcopy(plain))
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 3), (4, 3), (5, 5)])
+@pytest.mark.parametrize(
+    ("layout", "stride"), [(torch.contiguous_format, 1), (torch.channels_last, 1), (torch.channels_last, 2)]
+)
+def test_convolution_on_small_maps_is_the_same_function(shape, layout, stride):
+    plain = torch.nn.Conv2d(4, 6, 3, stride, padding=1).double()
+    speed_up_small_maps(fast := copy.deepcopy(plain).to(memory_format=layout), layout)
     maps = torch.randn(3, 4, *shape, dtype=torch.float64)
     assert type(fast) is not type(plain)
     torch.testing.assert_close(fast(maps), plain(maps))

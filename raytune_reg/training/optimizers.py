@@ -14,10 +14,31 @@ _WARM_UP = 0.15
 
 def create_optimizer(parameters: list[nn.Parameter], settings: TrainSettings, graphed: bool) -> torch.optim.Optimizer:
     lr, decay = settings.lr, settings.weight_decay
+    optimizer: torch.optim.Optimizer
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=decay, fused=True)
-    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return adam(parameters, lr, weight_decay=decay, fused=True, capturable=graphed)
+        optimizer = torch.optim.SGD(parameters, lr, settings.momentum, weight_decay=decay, fused=True)
+    else:
+        adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+        optimizer = adam(parameters, lr, weight_decay=decay, fused=True, capturable=graphed)
+    _step_in_memory_order(optimizer, parameters)
+    return optimizer
+
+
+def _step_in_memory_order(optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter]) -> None:
+    """Shows channels-last weights to the optimizer as the contiguous tensors that they are in memory.
+
+    Otherwise the CPU's fused kernels copy each weight, gradient and moment to and fro, for a third of a step's time.
+    """
+    weights = [weight for weight in parameters if weight.is_cpu and weight.ndim == 4 and not weight.is_contiguous()]
+
+    def permute(*order: int) -> None:
+        for weight in weights:
+            for tensor in weight, weight.grad, *optimizer.state[weight].values():
+                if tensor is not None and tensor.ndim == 4:
+                    tensor.data = tensor.data.permute(order)
+
+    optimizer.register_step_pre_hook(lambda *_: permute(0, 2, 3, 1))
+    optimizer.register_step_post_hook(lambda *_: permute(0, 3, 1, 2))
 
 
 def learning_rate(settings: TrainSettings, epoch: int, share_of_epoch: float = 0.0) -> float:

@@ -23,6 +23,7 @@ from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, train_only
 from raytune_reg.training import batch_norm, hardware, inference, optimizers, scores
+from raytune_reg.training.averaging import WeightAverage
 from raytune_reg.training.batches import TrainingFeatures, TrainingImages
 from raytune_reg.training.graphs import StepGraph
 from raytune_reg.training.objective import Objective
@@ -80,8 +81,8 @@ class Trainer:
         self.model = copy.deepcopy(start)
         if settings.frozen_stages:
             train_only(self.model, range(settings.frozen_stages, HEAD + 1))
-        if ranks.device.type == "cpu" and not bf16:
-            speed_up_small_maps(self.model)
+        if ranks.device.type == "cpu":
+            speed_up_small_maps(self.model, layout)
         batch_norm.synchronize(self.model, ranks)
         self.model.to(ranks.device, dtype, memory_format=layout)  # type: ignore[call-overload]
 
@@ -96,6 +97,7 @@ class Trainer:
         graphed = settings.cuda_graph and ranks.device.type == "cuda" and ranks.size == 1
         self.optimizer = optimizers.create_optimizer(self.parameters, settings, graphed)
         self.rates = optimizers.Rates(self.optimizer, graphed)
+        self.average = WeightAverage(self.model, self.steps_per_epoch) if settings.average_weights else None
         self.graph: StepGraph | None = None
         self.loss_sums: dict[str, Tensor] = defaultdict(partial(self.model.mean.new_zeros, ()))
         self.compute_terms: nn.Module = self.objective
@@ -117,6 +119,8 @@ class Trainer:
             else:
                 self._step(images, ids)
             self.steps += 1
+            if self.average:
+                self.average.after_step(epoch, self.steps)
             yield self.steps_per_epoch - self.steps
 
     def end_epoch(self) -> dict[str, float]:
@@ -129,14 +133,19 @@ class Trainer:
 
     def validate(self) -> scores.Validation:
         val = self.data.val
-        part = inference.compute_outputs(self.model, val[self.ranks.share(len(val))]).logits
+        part = inference.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
         return scores.validation(logits, torch.tensor(self.data.val_labels), self.settings.metric)
 
+    @property
+    def result_model(self) -> Classifier:
+        """The model that is validated and saved."""
+        return self.average.model if self.average else self.model
+
     def weights(self) -> dict[str, Tensor]:
         """The timm model's state."""
-        return self.model.net.state_dict()
+        return self.result_model.net.state_dict()
 
     def result(self) -> dict[str, Tensor]:
         """What is kept of a trial's best epoch."""
@@ -145,18 +154,23 @@ class Trainer:
     def progress(self) -> dict[str, Tensor]:
         """What an exact resume needs beside the weights."""
         state = self.objective.method_state.state_dict(prefix="methods.")
+        if self.average:
+            state |= self.model.net.state_dict(prefix="latest.")
         for index, parameter in enumerate(self.parameters):
             state |= {f"{index}.{name}": tensor for name, tensor in self.optimizer.state[parameter].items()}
         return state
 
     def restore(self, weights: dict[str, Tensor], progress: dict[str, Tensor]) -> None:
-        self.model.net.load_state_dict({name: weights[name] for name in self.weights()})
+        self.result_model.net.load_state_dict({name: weights[name] for name in self.weights()})
+        if self.average:
+            self.model.net.load_state_dict({name: progress[f"latest.{name}"] for name in self.weights()})
         self.objective.margins.copy_(weights.get(MARGINS, self.objective.margins))
         method_state = {}
         for key, tensor in progress.items():
             owner, _, name = key.partition(".")
             if owner == "methods":
                 method_state[name] = tensor
+            if not owner.isdigit():
                 continue
             parameter = self.parameters[int(owner)]
             # Fused optimizers walk raw memory, so a moment must be laid out like its parameter.
