@@ -1,0 +1,138 @@
+"""Trains a grid of configs to the end, and records every epoch's logits on held-out images.
+
+    python scripts/replay/record.py DATA table.npz
+
+The grid crosses settings that act from the first epoch with settings that act later, so that a replayed search can
+branch as a live one does. The held-out images are DATA's test split, whose labels must be true. With --truth, a CSV of
+`path,true_label`, they are its val split, and keep their real wrong labels.
+"""
+
+import copy
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+from numpy.typing import NDArray
+from table import Table
+
+from raytune_reg.config.distributions import Choice, Params, Range
+from raytune_reg.config.loading import load_space
+from raytune_reg.config.schema import Config
+from raytune_reg.config.space import Space
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.folding import for_inference
+from raytune_reg.search.inputs import TRAIN, Inputs, load_inputs
+from raytune_reg.search.sharing import _act_alike as act_alike
+from raytune_reg.training import hardware, inference
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Trainer
+
+State = tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]
+
+
+def draw_grid(space: Space, trunks: int, branches: int, seed: int) -> list[Params]:
+    """Each side of the grid is a Latin hypercube sample that starts with the default."""
+    rng = np.random.default_rng(seed)
+
+    def acts_late(dimension: Range | Choice) -> bool:
+        changed = (space.at({dimension.name: value}).config() for value in dimension.samples())
+        return all(act_alike(config, space.default, 1, {}) for config in changed)
+
+    def values(dimension: Range | Choice, count: int) -> list[float]:
+        spread = [dimension.at((index + 0.5) / count) for index in range(count)]
+        others = sorted(spread, key=lambda value: abs(value - dimension.default))[1:]
+        return [dimension.default, *rng.permutation(others).tolist()]
+
+    def side(late: bool, count: int) -> list[Params]:
+        columns = {each.name: values(each, count) for each in space.dimensions if acts_late(each) == late}
+        return [{name: column[row] for name, column in columns.items()} for row in range(count)]
+
+    early, late = side(False, trunks), side(True, branches)
+    return [space.at(trunk | branch).params for trunk in early for branch in late]
+
+
+class Recorder:
+    def __init__(self, inputs: Inputs, configs: list[Config], held_out: NDArray[np.uint8]) -> None:
+        self.inputs, self.configs, self.held_out = inputs, configs, held_out
+        self.rows = np.zeros((len(configs), configs[0].train.epochs), np.int64)
+        self.epochs: list[tuple[dict[str, float], float, NDArray[np.float16], NDArray[np.float16]]] = []
+
+    def train(self, group: list[int], first_epoch: int = 1, state: State | None = None) -> None:
+        """Trains the group's first config. The others follow it for as long as they would train alike."""
+        config, forks = self.configs[group[0]], []
+        trainer = Trainer(config, *self.inputs.for_trial(config), Ranks(torch.device(self.inputs.device)))
+        if state:
+            trainer.restore(*copy.deepcopy(state))
+        for epoch in range(first_epoch, config.train.epochs + 1):
+            before = copy.deepcopy((trainer.result(), trainer.progress())) if epoch > 1 and group[1:] else None
+            began = time.process_time()
+            list(trainer.train_epoch(epoch))
+            metrics, seconds = trainer.end_epoch(), time.process_time() - began
+            if leaving := [other for other in group if not act_alike(self.configs[other], config, epoch, metrics)]:
+                group = [other for other in group if other not in leaving]
+                forks.append((leaving, epoch, before))
+            self.rows[group, epoch - 1] = len(self.epochs)
+            self.epochs.append((metrics, seconds, self._logits(trainer.model), self._logits(trainer.result_model)))
+        print(f"Configs {group} are done, after {len(self.epochs)} epochs in all.", flush=True)
+        del trainer
+        while forks:
+            self.train(*forks.pop())
+
+    def _logits(self, model: Classifier) -> NDArray[np.float16]:
+        device, model = self.inputs.device, for_inference(model, self.inputs.device)
+        with torch.autocast(device, torch.bfloat16, hardware.uses_bf16("auto", torch.device(device))):
+            return inference.compute_outputs(model, self.held_out).logits.half().cpu().numpy()
+
+
+def main(
+    data: Path,
+    out: Path,
+    truth: Path | None = None,
+    space: str = "regsl",
+    image_size: int = 64,
+    epochs: int = 30,
+    trunks: int = 12,
+    branches: int = 5,
+    held_out: int = 1000,
+    seed: int = 0,
+) -> None:
+    overrides = {"data.path": data, "model.image_size": image_size, "train.epochs": epochs, "train.seed": seed}
+    searched = load_space(space, overrides | {"train.average_weights": True})
+    inputs, split = load_inputs(searched.default), "val" if truth else "test"
+    kept = np.random.default_rng(seed).permutation(inputs.samples.count(split))[:held_out]
+    given = true = inputs.samples.labels(split)
+    if truth:
+        names = pd.read_csv(truth, dtype=str, index_col="path")["true_label"]
+        true = names[inputs.samples.column(split, "path").to_pylist()].map(inputs.samples.classes.index).to_numpy()
+    train, others = (inputs.embedding(searched.default, splits) for splits in (TRAIN, (split,)))
+    blocks = [
+        torch.cat([a, b[kept]])
+        for a, b in zip([*train.earlier, train.features], [*others.earlier, others.features], strict=True)
+    ]
+
+    grid = draw_grid(searched, trunks, branches, seed)
+    configs = [searched.at(params).config() for params in grid]
+    recorder = Recorder(inputs, configs, inputs.as_scored(searched.default, split)[kept])
+    recorder.train(list(range(len(grid))))
+    metrics, seconds, logits, averaged_logits = zip(*recorder.epochs, strict=True)
+    Table(
+        space=searched.tree,
+        params=grid,
+        metrics=list(metrics),
+        rows=recorder.rows,
+        seconds=np.array(seconds),
+        logits=np.stack(logits),
+        averaged_logits=np.stack(averaged_logits),
+        true_labels=true[kept],
+        given_labels=given[kept],
+        train_labels=inputs.samples.labels("train"),
+        features=torch.cat(blocks, 1).numpy(),
+        feature_widths=[block.shape[1] for block in blocks],
+    ).save(out)
+
+
+if __name__ == "__main__":
+    typer.run(main)
