@@ -11,24 +11,24 @@ from raytune_reg import imports
 from raytune_reg.config.files import shipped
 from raytune_reg.config.loading import Source, is_set, load_space
 from raytune_reg.config.space import Space
-from raytune_reg.episodes.protocol import STORED, plan_protocol
 from raytune_reg.errors import UserError, did_you_mean
 from raytune_reg.methods import register_method as register_method
 from raytune_reg.settings import local_path
-from raytune_reg.studies.experiment import plan_cells
+from raytune_reg.studies.compare.experiment import plan_cells
+from raytune_reg.studies.fewshot.protocol import STORED, plan_protocol
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
     from raytune_reg.data.inspection import Inspection
-    from raytune_reg.diagnostics.running import Diagnosis
-    from raytune_reg.episodes.running import FewShot
+    from raytune_reg.inference.evaluation import Evaluation
     from raytune_reg.models.classifier import Classifier
-    from raytune_reg.results.evaluation import Evaluation
-    from raytune_reg.results.export import Result
-    from raytune_reg.results.store import Store
-    from raytune_reg.studies.comparison import Comparison
+    from raytune_reg.runs.export import Result
+    from raytune_reg.runs.store import Store
+    from raytune_reg.studies.compare.comparison import Comparison
+    from raytune_reg.studies.diagnostics.diagnosis import Diagnosis
+    from raytune_reg.studies.fewshot.study import FewShot
 
 DEFAULT_SPACE = "auto"
 _MOST_TO_DIAGNOSE = 5000
@@ -123,8 +123,8 @@ def compare(
     started = time.time()
     cells = plan_cells(spaces or (), experiment, noise or (), seeds, _overrides(settings))
     with imports.quickly():
-        from raytune_reg.studies.comparison import run_comparison
-        from raytune_reg.terminal import Terminal
+        from raytune_reg.reporting.terminal import Terminal
+        from raytune_reg.studies.compare.comparison import run_comparison
 
     terminal = Terminal(quiet)
     terminal.announce_demo(cells[0].space)
@@ -158,8 +158,8 @@ def fewshot(
     stored = json.loads(_store(out).read(STORED)) if out and resume and _store(out).exists(STORED) else None
     planned, loaded = plan_protocol(spaces or (), protocol, given, _overrides(settings), stored)
     with imports.quickly():
-        from raytune_reg.episodes.running import run_study
-        from raytune_reg.terminal import Terminal
+        from raytune_reg.reporting.terminal import Terminal
+        from raytune_reg.studies.fewshot.study import run_study
 
     terminal = Terminal(quiet)
     terminal.announce_demo(next(iter(loaded.values())))
@@ -186,8 +186,8 @@ def diagnose(
         if not 1 <= count <= _MOST_TO_DIAGNOSE:
             raise UserError(f"--{name}: should be from 1 to {_MOST_TO_DIAGNOSE:,}, not {count}.")
     with imports.quickly():
-        from raytune_reg.diagnostics.running import diagnose_runs
-        from raytune_reg.terminal import Terminal
+        from raytune_reg.reporting.terminal import Terminal
+        from raytune_reg.studies.diagnostics.diagnosis import diagnose_runs
 
     stores = list(map(_store, runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]))
     terminal, moved = Terminal(quiet), _overrides({"data": data, "overrides": overrides})
@@ -211,7 +211,7 @@ def predict(
     if top_k < 1:
         raise UserError(f"--top-k: should be 1 or more, not {top_k}.")
     with imports.quickly():
-        from raytune_reg.results import prediction
+        from raytune_reg.inference import prediction
 
     sources = images if isinstance(images, Sequence) and not isinstance(images, str) else [_as_path(images)]
     settings = _load({}, {"data": ".", "overrides": overrides}).default.data
@@ -229,7 +229,7 @@ def evaluate(
     """Scores a run's model on labelled data. Of data with splits it takes test, unless `split` says otherwise."""
     settings = _load({}, {"data": data, "overrides": overrides}).default.data
     with imports.quickly():
-        from raytune_reg.results.evaluation import evaluate_source
+        from raytune_reg.inference.evaluation import evaluate_source
 
     return evaluate_source(_fast_model(run), _store(run), settings, split)
 
@@ -254,8 +254,8 @@ def inspect(
 
 def export(run: "str | Path | Result", *, onnx: str | Path) -> float:
     """Writes a run's model as ONNX. Returns how far onnxruntime's probabilities are from torch's."""
-    from raytune_reg.results.export import open_model
-    from raytune_reg.results.onnx_export import export_onnx
+    from raytune_reg.inference.onnx_export import export_onnx
+    from raytune_reg.runs.export import open_model
 
     return export_onnx(open_model(_store(run)), local_path(onnx))
 
@@ -298,13 +298,13 @@ def _overrides(settings: Settings) -> dict[str, Any]:
 def _as_path(data: Any) -> str | Path:
     if isinstance(data, str | os.PathLike):
         return data if isinstance(data, str) else Path(data)
-    from raytune_reg.data.parquet import store_frame
+    from raytune_reg.data.tables.parquet import store_frame
 
     return store_frame(data)
 
 
 def _usual_space(settings: Settings) -> str:
-    from raytune_reg.data.sources import holds_text
+    from raytune_reg.data.sources.resolver import holds_text
 
     data = {key: value for key, value in _overrides(settings).items() if key.partition(".")[0] == "data"}
     return "text" if holds_text(load_space({}, data).default.data) else DEFAULT_SPACE
@@ -313,7 +313,7 @@ def _usual_space(settings: Settings) -> str:
 def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None:
     if not (out and resume):
         return None
-    from raytune_reg.results.journal import Journal
+    from raytune_reg.runs.journal import Journal
 
     return Journal(_store(out)).history.space
 
@@ -322,8 +322,8 @@ def _run(
     space: Space, out: str | Path | None, address: str | None, resume: bool, quiet: bool, started: float
 ) -> "Result":
     with imports.quickly():
-        from raytune_reg.search.running import run_space
-        from raytune_reg.terminal import Terminal
+        from raytune_reg.pipeline.run import run_space
+        from raytune_reg.reporting.terminal import Terminal
 
     terminal = Terminal(quiet)
     result = run_space(space, out, address, resume, started, terminal)
@@ -333,13 +333,13 @@ def _run(
 
 def _fast_model(run: "str | Path | Result") -> "Classifier":
     from raytune_reg.models.folding import for_inference
-    from raytune_reg.results.export import open_model
+    from raytune_reg.runs.export import open_model
     from raytune_reg.training.hardware import pick_device
 
     return for_inference(open_model(_store(run)), pick_device())
 
 
 def _store(run: "str | Path | Result") -> "Store":
-    from raytune_reg.results.store import Store
+    from raytune_reg.runs.store import Store
 
     return Store(run) if isinstance(run, str | Path) else run.store

@@ -210,7 +210,7 @@ def predict(
     if out:
         print(f"Wrote {len(table):,} rows to {out}.")
     else:
-        from raytune_reg.results.tables import to_csv
+        from raytune_reg.runs.tables import to_csv
 
         sys.stdout.buffer.write(to_csv(table))
     if unreadable := table["error"].count():

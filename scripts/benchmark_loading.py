@@ -20,7 +20,8 @@ CASES = {
 DIFFERENT_LARGE_IMAGES = 20
 LOAD = """
 import sys
-from raytune_reg.data import decoding, samples
+from raytune_reg.data.images import decoding
+from raytune_reg.data import samples
 from raytune_reg.settings import DataSettings
 loaded, size = samples.load_samples(DataSettings(path=sys.argv[1]), 0), int(sys.argv[2])
 loaded.decode(["train"], decoding.Squeezed(size, "bicubic")), loaded.decode(["val"], decoding.View(size, "bicubic"))

@@ -13,7 +13,7 @@ from pathlib import Path
 from PIL import Image
 
 from raytune_reg.data.folders import list_class_folders
-from raytune_reg.data.image_files import open_image
+from raytune_reg.data.images.image_files import open_image
 from raytune_reg.data.label_sets import joined
 
 

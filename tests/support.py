@@ -13,9 +13,9 @@ from PIL import Image
 
 from raytune_reg.config.loading import load_space
 from raytune_reg.methods.base import Setup
-from raytune_reg.results.journal import Journal
-from raytune_reg.results.store import Store
-from raytune_reg.search.inputs import load_inputs
+from raytune_reg.pipeline.inputs import load_inputs
+from raytune_reg.runs.journal import Journal
+from raytune_reg.runs.store import Store
 from raytune_reg.settings import TrainSettings
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer

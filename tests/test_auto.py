@@ -17,16 +17,15 @@ from support import CLASSES, make_trainer, tiny, write_images
 
 import raytune_reg
 from raytune_reg import UserError
+from raytune_reg.audit.probe import KernelRidge
 from raytune_reg.config.files import read_file
 from raytune_reg.config.loading import load_space
-from raytune_reg.data.demo import demo_folder
-from raytune_reg.models.probe import KernelRidge
-from raytune_reg.results import calibration, selection
-from raytune_reg.search import planning, running
-from raytune_reg.search.in_process import run_in_process
-from raytune_reg.search.inputs import load_inputs
-from raytune_reg.training import probing, scores
-from raytune_reg.training.embedding import Embedding
+from raytune_reg.data.sources.demo import demo_folder
+from raytune_reg.execution.local import run_in_process
+from raytune_reg.features.embedding import Embedding
+from raytune_reg.pipeline import planning, probing, run
+from raytune_reg.pipeline.inputs import load_inputs
+from raytune_reg.tasks import calibration, val_scores, val_statistics
 
 TINY_MODEL = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}, "quiet": True}
 
@@ -76,9 +75,9 @@ def test_the_soft_score_agrees_with_accuracy_and_ignores_confidence():
         torch.randn(500, 4, generator=generator).round(decimals=1),
         torch.randint(4, (500,), generator=generator),
     )
-    soft = scores.validation(logits, labels, "accuracy").scores
-    assert np.array_equal(scores.exact(soft), logits.argmax(1) == labels)
-    assert np.array_equal(soft, scores.validation(4 * logits, labels, "accuracy").scores)
+    soft = val_scores.validation(logits, labels, "accuracy").scores
+    assert np.array_equal(val_scores.exact(soft), logits.argmax(1) == labels)
+    assert np.array_equal(soft, val_scores.validation(4 * logits, labels, "accuracy").scores)
 
 
 def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
@@ -86,7 +85,7 @@ def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
     for _ in range(40):
         tosses = list(255 * rng.integers(0, 2, (50, 100), np.uint8))
         winner = max(tosses, key=np.mean)
-        estimate, low, high = selection.corrected_score(winner, tosses)
+        estimate, low, high = val_statistics.corrected_score(winner, tosses)
         raw, corrected, covered = [*raw, winner.mean() / 255], [*corrected, estimate], covered + (low <= 0.5 <= high)
     assert (np.mean(raw) > 0.6, np.mean(corrected) == pytest.approx(0.5, abs=0.02), covered >= 38) == (True, True, True)
 
@@ -97,8 +96,8 @@ def test_the_simpler_candidate_stays_unless_the_lead_is_clear():
     lucky[:10], better[:8] = 255, 255
     assert (
         lucky.mean() > better.mean(),
-        selection.choose([simple, lucky]),
-        selection.choose([simple, lucky, better]),
+        val_statistics.choose([simple, lucky]),
+        val_statistics.choose([simple, lucky, better]),
     ) == (True, 0, 2)
 
 
@@ -171,7 +170,7 @@ def auto_run(tmp_path_factory):
             (root / "data" / name).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(root / "data" / name / f'"><img src=x {number}.png')
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raytune_reg.search.on_ray.run_on_ray", lambda searches, *_: run_in_process(*searches))
+        patch.setattr("raytune_reg.execution.ray.tuner.run_on_ray", lambda searches, *_: run_in_process(*searches))
         return raytune_reg.tune(data=root / "data", out=root / "run", trials=5, epochs=2, **TINY_MODEL)
 
 
@@ -247,7 +246,7 @@ def test_a_correction_that_cannot_be_meant_is_named(data, tmp_path, rows, messag
 
 
 def test_a_linear_probe_search_runs_the_backbone_once_and_starts_no_ray(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("raytune_reg.search.on_ray.run_on_ray", None)
+    monkeypatch.setattr("raytune_reg.execution.ray.tuner.run_on_ray", None)
     seen = []
     with torch.nn.modules.module.register_module_forward_hook(
         lambda layer, _, out: seen.append(len(out)) if isinstance(layer, torch.nn.MaxPool2d) else None
@@ -281,7 +280,7 @@ def test_a_soup_is_the_mean_of_its_trials_and_scores_what_was_reported(data, tmp
 
 def test_without_time_for_the_labels_a_run_still_ends_in_time(data):
     space = load_space(tiny(data), {"search.time_budget": 1})
-    assert not running.deadlines(space, load_inputs(space.default), planning.time.time())[0]
+    assert not run.deadlines(space, load_inputs(space.default), planning.time.time())[0]
 
 
 def test_onnx_predicts_what_the_run_does(finished_run, tmp_path):

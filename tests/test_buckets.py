@@ -19,9 +19,9 @@ from support import (
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.results.journal import Journal
-from raytune_reg.results.locking import locked
-from raytune_reg.results.store import Store
+from raytune_reg.runs.journal import Journal
+from raytune_reg.runs.locking import locked
+from raytune_reg.runs.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -12,11 +12,12 @@ from support import cli, config_file, events, tiny, write_images
 import raytune_reg
 from raytune_reg import UserError, methods
 from raytune_reg.config import files
-from raytune_reg.search.cluster import ray_session
-from raytune_reg.search.in_process import run_in_process
-from raytune_reg.studies import comparison, reporting, statistics
-from raytune_reg.studies.experiment import plan_cells
-from raytune_reg.training.noise import predict_labels
+from raytune_reg.execution.local import run_in_process
+from raytune_reg.execution.ray.cluster import ray_session
+from raytune_reg.pipeline.noise import predict_labels
+from raytune_reg.studies import score_tables, statistics
+from raytune_reg.studies.compare import comparison
+from raytune_reg.studies.compare.experiment import plan_cells
 
 TINY_MODEL = {"name": "test_resnet", "pretrained": False, "image_size": 32}
 TOY = {"model": TINY_MODEL, "data.noise.auxiliary": TINY_MODEL, "train.device": "cpu"}
@@ -37,11 +38,11 @@ def test_differences_are_paired_and_no_winner_is_named_across_zero():
     verdicts = ["reference", "better", "no clear difference", "worse", "too few seeds", "no clear difference"]
     assert table.verdict.tolist() == verdicts
     assert table.loc[1, ["low", "high"]].tolist() == pytest.approx(stats.ttest_rel(steady, first).confidence_interval())
-    assert "| 70.0 ± 20.0 " in reporting.markdown(table, reporting.Layout())
+    assert "| 70.0 ± 20.0 " in score_tables.markdown(table, score_tables.Layout())
 
 
 def test_names_stay_text_in_markdown():
-    assert r"a\|\<b>" in reporting.markdown(summary_of(**{"a|<b>": [0.5]}), reporting.Layout())
+    assert r"a\|\<b>" in score_tables.markdown(summary_of(**{"a|<b>": [0.5]}), score_tables.Layout())
 
 
 @pytest.mark.parametrize(

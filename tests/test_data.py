@@ -10,11 +10,11 @@ from PIL import Image
 from support import CLASSES, write_images
 
 from raytune_reg import UserError, randomness
-from raytune_reg.data import augment
-from raytune_reg.data.image_files import open_image
+from raytune_reg.data.images import augment
+from raytune_reg.data.images.image_files import open_image
 from raytune_reg.data.samples import load_samples
+from raytune_reg.pipeline.noise import flip_labels, inject_noise
 from raytune_reg.settings import AugmentSettings, DataSettings
-from raytune_reg.training.noise import flip_labels, inject_noise
 
 
 def load(root, seed=0, **data):

@@ -16,12 +16,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.diagnostics import features, flatness, layers, pac_bayes, plots
 from raytune_reg.methods.settings import ConstraintSettings
 from raytune_reg.models import kernel_bounds
 from raytune_reg.models.classifier import TextClassifier
 from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.text_mlp import TextMlp
+from raytune_reg.studies.diagnostics import features, flatness, layers, pac_bayes, plots
 
 
 def three_layers():

@@ -16,12 +16,12 @@ import raytune_reg
 from raytune_reg import UserError
 from raytune_reg.config import files
 from raytune_reg.config.loading import load_space
-from raytune_reg.episodes import learning, scoring, stacking
-from raytune_reg.episodes.drawing import draw_episodes
-from raytune_reg.episodes.protocol import Protocol, plan_protocol
 from raytune_reg.imports import import_file
-from raytune_reg.search.inputs import Inputs
+from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.settings import DataSettings
+from raytune_reg.studies.fewshot import learners, scoring, stacking
+from raytune_reg.studies.fewshot.episodes import draw_episodes
+from raytune_reg.studies.fewshot.protocol import Protocol, plan_protocol
 
 TOY = {"model": {"name": "test_resnet", "pretrained": False, "image_size": 32}, "train.device": "cpu"}
 SMALL = {"ways": 3, "shots": 2, "queries": 4, "quiet": True}
@@ -107,12 +107,12 @@ def test_stacked_episodes_train_as_they_would_alone(data, finished_run, train):
         load_space(tree, {"model": {"name": finished_run.folder}}).default,
         draw(data / "train", episodes=5)[0],
     )
-    start, images = learning.starting_point(Inputs(config, draws.samples, list("abc")), config)
+    start, images = learners.starting_point(Inputs(config, draws.samples, list("abc")), config)
     episodes = draws.episodes["test", 2]
     stack = stacking.stacked_trainer(episodes, config, start, images, "cpu")
     run_epochs(stack, range(1, 6))
     for place, episode in enumerate(episodes):
-        run_epochs(alone := learning._trainer_for([episode], config, start, images, "cpu"), range(1, 6))
+        run_epochs(alone := learners._trainer_for([episode], config, start, images, "cpu"), range(1, 6))
         queries = torch.tensor(images.val[episode.queries]).to(alone.model.mean)
         torch.testing.assert_close(
             stacking.query_logits(stack, place, queries), alone.model(queries).logits, rtol=1e-3, atol=1e-5
@@ -226,7 +226,7 @@ def test_the_class_in_the_docs_gives_the_same_episodes_on_ray_and_exports(classe
         (tmp_path / name).unlink()
     monkeypatch.setattr(scoring, "RAY_SECONDS", 0)
     monkeypatch.setattr(scoring, "_SECONDS_PER_CHUNK", 0)
-    monkeypatch.setattr("raytune_reg.terminal.Terminal.note", lambda _, text, style=None: notes.append(text))
+    monkeypatch.setattr("raytune_reg.reporting.terminal.Terminal.note", lambda _, text, style=None: notes.append(text))
     notes = []
     on_ray = raytune_reg.fewshot(out=tmp_path / "ray", **options)
     assert any("at a time" in note for note in notes)

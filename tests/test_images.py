@@ -17,8 +17,9 @@ from support import write_images
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.data import cache, decoding, parallel, samples
-from raytune_reg.data.image_files import FORMATS
+from raytune_reg.data import cache, samples
+from raytune_reg.data.images import decoding, parallel
+from raytune_reg.data.images.image_files import FORMATS
 from raytune_reg.settings import DataSettings
 
 VIEW = decoding.View(32, "bicubic")
@@ -101,7 +102,7 @@ def test_input_past_the_limits_is_refused_under_a_cap_on_memory_and_time(tmp_pat
     (tmp_path / "deep.yaml").write_text("[" * 40_000)
     program = """
 import resource, raytune_reg
-from raytune_reg.data import decoding
+from raytune_reg.data.images import decoding
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 strip = decoding.decode(decoding.View(224, "bicubic"), ["data/red/strip.png"])

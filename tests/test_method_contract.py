@@ -15,8 +15,8 @@ from raytune_reg import methods
 from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import parse_config
 from raytune_reg.methods.base import Probe
-from raytune_reg.results import checkpoints
-from raytune_reg.results.store import Store
+from raytune_reg.runs import checkpoints
+from raytune_reg.runs.store import Store
 from raytune_reg.training.objective import Objective
 from raytune_reg.training.ranks import Ranks
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from support import make_trainer, run_epochs, tiny
 
 from raytune_reg import methods
+from raytune_reg.audit.probe import fit_head
 from raytune_reg.methods import delta
-from raytune_reg.models.probe import fit_head
 from raytune_reg.models.stages import HEAD, stage_of_parameters
 
 IDS = torch.arange(0, 36, 4)

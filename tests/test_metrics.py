@@ -5,8 +5,7 @@ from sklearn import metrics as reference
 from support import events, tiny
 
 import raytune_reg
-from raytune_reg.results import selection
-from raytune_reg.training import metrics, scores
+from raytune_reg.tasks import metrics, val_scores, val_statistics
 
 
 def outputs(seed, count=60, *, multi_label=False):
@@ -46,15 +45,15 @@ def test_a_label_that_all_or_none_have_is_left_out_of_the_mean_auroc():
         reference.roc_auc_score(flags[:, 2:], logits[:, 2:])
     )
     assert metrics.measure("auroc", logits, flags).by_class[:2] == [None, None]
-    assert scores.validation(logits[:, :2], flags[:, :2], "auroc").scores.tolist() == [0.5] * 60
+    assert val_scores.validation(logits[:, :2], flags[:, :2], "auroc").scores.tolist() == [0.5] * 60
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "macro_f1", "auroc"])
 def test_pseudo_values_average_to_the_metric_and_its_interval_covers_the_truth(metric):
     truth, covered, widths, found = metrics.measure(metric, *outputs(0, 100_000)).value, 0, [], []
     for seed in range(1, 101):
-        val = scores.validation(*outputs(seed, 200), metric)
-        estimate, low, high = selection.corrected_score(val.scores, [])
+        val = val_scores.validation(*outputs(seed, 200), metric)
+        estimate, low, high = val_statistics.corrected_score(val.scores, [])
         assert estimate == pytest.approx(val.scalars[f"val/{metric}"], abs=1e-6)
         covered, widths, found = covered + (low < truth < high), [*widths, high - low], [*found, estimate]
     assert covered >= 88
@@ -77,7 +76,10 @@ def test_one_val_image_of_each_class_is_no_certainty():
     labels, guesses = torch.arange(50), torch.eye(50)
     one, other = guesses[labels.where(labels < 30, 0)], guesses[labels.where(labels >= 19, 49)]  # 30 and 31 right
     for metric in "balanced_accuracy", "macro_f1":
-        assert selection.choose([scores.validation(logits, labels, metric).scores for logits in (one, other)]) == 0
+        assert (
+            val_statistics.choose([val_scores.validation(logits, labels, metric).scores for logits in (one, other)])
+            == 0
+        )
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "macro_f1", "auroc"])

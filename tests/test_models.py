@@ -9,12 +9,12 @@ from support import CLASSES, tiny
 
 import raytune_reg
 from raytune_reg import UserError
+from raytune_reg.features.embedding import Embedder
 from raytune_reg.models.folding import for_inference
 from raytune_reg.models.loading import create_classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, stage_of_parameters
 from raytune_reg.settings import ModelSettings
-from raytune_reg.training.embedding import Embedder
 
 FAMILIES = {
     "resnet": {"name": "test_resnet"},

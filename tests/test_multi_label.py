@@ -15,8 +15,8 @@ from support import make_trainer, run_epochs, tiny
 
 import raytune_reg
 from raytune_reg import UserError, methods
+from raytune_reg.audit.multi_label_noise import infer_wrong_flags
 from raytune_reg.data.samples import load_samples
-from raytune_reg.models.label_flags import infer_wrong_flags
 from raytune_reg.settings import DataSettings
 
 COLOURS = ["blue", "green", "red"]

@@ -27,8 +27,8 @@ from support import (
 import raytune_reg
 from raytune_reg import SearchFailed, UserError, methods
 from raytune_reg.methods.base import Method
-from raytune_reg.results.locking import locked
-from raytune_reg.results.store import Store
+from raytune_reg.runs.locking import locked
+from raytune_reg.runs.store import Store
 
 METHODS = {"self_labeling": {"correct_epoch": 1, "threshold": 0.34}, "sefar": {}}
 

@@ -4,10 +4,11 @@ import pytest
 from optuna.trial import TrialState
 
 from raytune_reg.config.loading import load_space
-from raytune_reg.results import checkpoints
-from raytune_reg.results.events import EpochDone, TrialEnded, TrialStarted
-from raytune_reg.results.history import History
-from raytune_reg.search import packing, pruning, resources
+from raytune_reg.execution.ray import packing, resources
+from raytune_reg.runs import checkpoints
+from raytune_reg.runs.events import EpochDone, TrialEnded, TrialStarted
+from raytune_reg.runs.history import History
+from raytune_reg.search import pruning
 from raytune_reg.search.sampler import Sampler
 from raytune_reg.settings import SearchSettings
 

@@ -8,12 +8,12 @@ from support import assert_every_trial_accounted_for, curves, events, tiny, unin
 
 import raytune_reg
 from raytune_reg.config.loading import load_space
-from raytune_reg.results import run_folder
-from raytune_reg.results.events import EpochDone
-from raytune_reg.results.store import Store
-from raytune_reg.search import sharing
+from raytune_reg.pipeline.inputs import load_inputs
+from raytune_reg.runs import run_folder
+from raytune_reg.runs.events import EpochDone
+from raytune_reg.runs.store import Store
+from raytune_reg.search import prefix_sharing
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.inputs import load_inputs
 from raytune_reg.search.job import run_job
 from raytune_reg.training.ranks import Ranks
 
@@ -101,7 +101,7 @@ def test_sharing_goes_on_through_a_resume(data, tmp_path):
 
 
 def test_kept_checkpoints_do_not_grow_with_the_trials(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "MOST_FORK_POINTS", 2)
+    monkeypatch.setattr(prefix_sharing, "MOST_FORK_POINTS", 2)
     methods = {"self_labeling": {"reweight_epoch": {"int": [2, 5], "default": 5}, "temperature": {"uniform": [1, 3]}}}
     search = Search(space(data, methods, trials=12), tmp_path).run()
     assert (search.most_files, search.history.epochs_trained < 5 * 12) == (2 + 1, True)

@@ -21,8 +21,8 @@ from support import CLASSES, tiny, write_images
 import raytune_reg
 from raytune_reg import UserError
 from raytune_reg.config.loading import load_space
-from raytune_reg.data import sources
 from raytune_reg.data.samples import load_samples
+from raytune_reg.data.sources import resolver
 from raytune_reg.settings import DataSettings
 
 LABELS = ["007", "NA", "café"]
@@ -67,7 +67,7 @@ def test_a_table_reads_the_same_however_it_was_saved(
     cells = [(*header, "notes"), *((spell(path), label + " " * blanks, "") for path, label in rows)]
     text = [delimiter.join(quote + cell + quote for cell in row) for row in cells]
     text[3:3] = ["", delimiter * 2] * blanks
-    listing = sources.list_source(DataSettings(path=str(table(folder, newline.join(title + text), encoding))))
+    listing = resolver.list_source(DataSettings(path=str(table(folder, newline.join(title + text), encoding))))
     assert [(file.path, file.label) for file in listing.files] == ROWS
 
 

@@ -1,1 +1,1 @@
-"""From a folder of images to batches on the device."""
+"""Turns any source of labelled images or texts into one table of samples, and that into pixels."""

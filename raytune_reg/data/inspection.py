@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from raytune_reg.data.corrections import as_a_sheet_sees_it
 from raytune_reg.data.label_sets import parts_of
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.splitting import UNUSED
+from raytune_reg.data.tables.corrections import as_a_sheet_sees_it
 from raytune_reg.errors import some_of
 
 _SPLITS = ["train", "val", "test"]

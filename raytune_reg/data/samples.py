@@ -13,12 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raytune_reg.data import decoding, duplicates, label_sets, sources, texts
-from raytune_reg.data.corrections import corrected_labels
+from raytune_reg.data import duplicates, label_sets, texts
+from raytune_reg.data.images import decoding
+from raytune_reg.data.images.survey import survey
 from raytune_reg.data.label_sets import Labels
 from raytune_reg.data.listing import Listing
+from raytune_reg.data.sources import resolver
 from raytune_reg.data.splitting import UNUSED, cut_splits
-from raytune_reg.data.survey import survey
+from raytune_reg.data.tables.corrections import corrected_labels
 from raytune_reg.errors import UserError, did_you_mean, some_of
 from raytune_reg.settings import DataSettings
 
@@ -91,14 +93,14 @@ def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = N
     """A run that resumes gives its `earlier` table. It keeps its task, and its splits if the files are the same."""
     if earlier and settings.multi_label is None:
         settings = settings.model_copy(update={"multi_label": _MULTI_LABEL in (earlier.schema.metadata or {})})
-    return samples_of(sources.list_source(settings), settings, seed, earlier)
+    return samples_of(resolver.list_source(settings), settings, seed, earlier)
 
 
 def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
     source, paths, classes = settings.path or listing.root, [file.path for file in listing.files], listing.classes()
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = f"only {some_of(classes)}" if len(classes) == 1 else f"{len(classes):,}"
-        hint = sources.table_hint(source, listing)
+        hint = resolver.table_hint(source, listing)
         raise UserError(f"{source}: training needs 2 to {MAX_CLASSES:,} classes with images; found {found}.{hint}")
     names = known_labels(listing, classes, "the training images")
     if listing.is_text:

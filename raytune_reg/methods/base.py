@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from raytune_reg.methods.settings import MethodSettings
-from raytune_reg.models.choices import Criterion
-from raytune_reg.models.choices import cross_entropy as cross_entropy
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.settings import TrainSettings
+from raytune_reg.tasks.choices import Criterion
+from raytune_reg.tasks.choices import cross_entropy as cross_entropy
 
 
 @dataclass(frozen=True)

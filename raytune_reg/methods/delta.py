@@ -17,11 +17,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raytune_reg.audit.probe import fit_head
 from raytune_reg.methods.base import Batch, Method, Setup
 from raytune_reg.methods.settings import DeltaSettings
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.feature_maps import FeatureMaps
-from raytune_reg.models.probe import fit_head
 
 _MOST_IMAGES = 2000
 

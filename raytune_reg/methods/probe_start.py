@@ -7,7 +7,7 @@ Formula: with the probe's posterior q over the true class, the target is q^`shar
 Paper: none. Starting from a fitted head follows Kumar et al., "Fine-Tuning can Distort Pretrained Features and
     Underperform Out-of-Distribution", 2022.
 Ranges: `sharpness` 1 to 3, `power` 0 to 3.
-Departures: none. `training/probing.py` has the probe.
+Departures: none. `pipeline/probing.py` has the probe.
 """
 
 from dataclasses import replace

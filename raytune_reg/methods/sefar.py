@@ -20,7 +20,7 @@ from raytune_reg import randomness
 from raytune_reg.methods.base import Batch, Method, Setup, one_hot
 from raytune_reg.methods.settings import SefarSettings
 from raytune_reg.models import kernel_bounds
-from raytune_reg.models.choices import as_choices
+from raytune_reg.tasks.choices import as_choices
 
 
 class Sefar(Method):

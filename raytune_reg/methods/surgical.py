@@ -13,8 +13,8 @@ import torch
 
 from raytune_reg.methods.base import Method, Setup
 from raytune_reg.methods.settings import SurgicalSettings
-from raytune_reg.models import choices
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
+from raytune_reg.tasks import choices
 
 _PROBE_IMAGES = 64
 

@@ -1,1 +1,1 @@
-"""Which trials to run, when to stop them, and where they run."""
+"""Decides which trial runs next and when it stops. No other package imports Optuna."""

@@ -8,14 +8,14 @@ from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.results.events import EpochDone, RunHalted, TrialEnded, TrialStarted
-from raytune_reg.results.history import Trial
-from raytune_reg.results.run_folder import RunFolder
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.runs.events import EpochDone, RunHalted, TrialEnded, TrialStarted
+from raytune_reg.runs.history import Trial
+from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.search import pruning
-from raytune_reg.search.inputs import Inputs
 from raytune_reg.search.job import OUT_OF_TIME, Fault, Job, Report
-from raytune_reg.search.proposing import Proposer
-from raytune_reg.search.sharing import Sharing
+from raytune_reg.search.prefix_sharing import Sharing
+from raytune_reg.search.proposer import Proposer
 from raytune_reg.training.trainer import TrialData
 
 _MAX_RESTARTS = 3

@@ -7,7 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from raytune_reg.config.distributions import Choice, Range
 from raytune_reg.config.space import Space
-from raytune_reg.results.history import Trial
+from raytune_reg.runs.history import Trial
 
 
 def importances(space: Space, trials: list[Trial]) -> dict[str, float]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from raytune_reg.config.schema import Config
 from raytune_reg.errors import first_line
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.results import checkpoints
-from raytune_reg.results.events import EpochDone, RunHalted, TrialEnded
+from raytune_reg.runs import checkpoints
+from raytune_reg.runs.events import EpochDone, RunHalted, TrialEnded
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Diverged, Trainer, TrialData
 

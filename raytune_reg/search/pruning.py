@@ -6,8 +6,8 @@ the fate of its earlier twins, and they count as one rival. Its rungs are counte
 
 import numpy as np
 
-from raytune_reg.results.events import EpochDone, TrialEnded
-from raytune_reg.results.history import Trial
+from raytune_reg.runs.events import EpochDone, TrialEnded
+from raytune_reg.runs.history import Trial
 from raytune_reg.settings import SearchSettings
 
 _LEAST_SOFT_GAIN = 0.005

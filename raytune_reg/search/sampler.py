@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from raytune_reg.config.distributions import Choice, Params, Range
 from raytune_reg.config.space import Point, Space
-from raytune_reg.results.history import Trial
+from raytune_reg.runs.history import Trial
 
 _TPE_ATTEMPTS = 5
 _RANDOM_ATTEMPTS = 5000

@@ -1,1 +1,1 @@
-"""Comparisons: many searches under the same conditions."""
+"""Work that spans many trainings or runs: comparisons, few-shot episodes and diagnostics."""

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raytune_reg import randomness
-from raytune_reg.data import augment
-from raytune_reg.data.decoding import Decoded
+from raytune_reg.data.images import augment
+from raytune_reg.data.images.decoding import Decoded
 from raytune_reg.settings import AugmentSettings, TrainSettings
 from raytune_reg.training import hardware
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from raytune_reg import methods
 from raytune_reg.config.schema import Config
 from raytune_reg.methods.base import Batch, Method, Setup, one_hot
-from raytune_reg.models import choices
+from raytune_reg.tasks import choices
 from raytune_reg.training.ranks import Ranks
 
 

@@ -16,13 +16,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raytune_reg import randomness
 from raytune_reg.config.schema import Config
-from raytune_reg.data.decoding import Decoded, by_file_name
+from raytune_reg.data.images.decoding import Decoded, by_file_name
 from raytune_reg.data.label_sets import Labels
 from raytune_reg.methods.base import Probe, Setup
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, train_only
-from raytune_reg.training import batch_norm, hardware, inference, optimizers, scores
+from raytune_reg.tasks import val_scores
+from raytune_reg.training import batch_norm, forward, hardware, optimizers
 from raytune_reg.training.averaging import WeightAverage
 from raytune_reg.training.batches import TrainingFeatures, TrainingImages
 from raytune_reg.training.graphs import StepGraph
@@ -131,12 +132,12 @@ class Trainer:
         _check_finite(torch.tensor(list(metrics.values())), *self.weights().values())
         return metrics | self.scalars
 
-    def validate(self) -> scores.Validation:
+    def validate(self) -> val_scores.Validation:
         val = self.data.val
-        part = inference.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
+        part = forward.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
-        return scores.validation(logits, torch.tensor(self.data.val_labels), self.settings.metric)
+        return val_scores.validation(logits, torch.tensor(self.data.val_labels), self.settings.metric)
 
     @property
     def result_model(self) -> Classifier:

@@ -24,9 +24,9 @@ from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
-from raytune_reg.search.inputs import TRAIN, Inputs, load_inputs
-from raytune_reg.search.sharing import _act_alike as act_alike
-from raytune_reg.training import hardware, inference
+from raytune_reg.pipeline.inputs import TRAIN, Inputs, load_inputs
+from raytune_reg.search.prefix_sharing import _act_alike as act_alike
+from raytune_reg.training import forward, hardware
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
@@ -84,7 +84,7 @@ class Recorder:
     def _logits(self, model: Classifier) -> NDArray[np.float16]:
         device, model = self.inputs.device, for_inference(model, self.inputs.device)
         with torch.autocast(device, torch.bfloat16, hardware.uses_bf16("auto", torch.device(device))):
-            return inference.compute_outputs(model, self.held_out).logits.half().cpu().numpy()
+            return forward.compute_outputs(model, self.held_out).logits.half().cpu().numpy()
 
 
 def main(
@@ -94,9 +94,9 @@ def main(
     space: str = "regsl",
     image_size: int = 64,
     epochs: int = 30,
-    trunks: int = 12,
-    branches: int = 5,
-    held_out: int = 1000,
+    trunks: int = 11,
+    branches: int = 4,
+    held_out: int = 800,
     seed: int = 0,
 ) -> None:
     overrides = {"data.path": data, "model.image_size": image_size, "train.epochs": epochs, "train.seed": seed}

@@ -8,7 +8,7 @@ import typer
 from stock import DEVICE, seconds_per_step
 
 from raytune_reg.config.loading import load_space
-from raytune_reg.search.inputs import load_inputs
+from raytune_reg.pipeline.inputs import load_inputs
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 

@@ -1,0 +1,1 @@
+"""Estimates which labels are wrong, from arrays of features and labels alone."""

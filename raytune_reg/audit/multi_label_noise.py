@@ -1,0 +1,70 @@
+"""For multi-label data: from scores that have not seen an image's labels to a belief about each yes and no."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raytune_reg.audit.label_noise import SUSPECT_ABOVE
+
+_RATES = (0.002, 0.01, 0.025, 0.05, 0.1, 0.2)
+_EVIDENCE = 2.0
+"""In log likelihood, what each step up in the rate must gain."""
+_STEPS, _RIDGE = 10, 0.1
+
+
+@dataclass(frozen=True)
+class FlagBeliefs:
+    wrong: Tensor
+    """[images, labels]: the probability that the given yes or no is wrong."""
+    labels: Tensor
+    transition = None
+
+    @property
+    def posterior(self) -> Tensor:
+        """What training starts from. It keeps the given labels."""
+        return self.labels.float()
+
+    @property
+    def doubts(self) -> Tensor:
+        return self.wrong.amax(1)
+
+    @property
+    def suspects(self) -> Tensor:
+        return self.doubts > SUSPECT_ABOVE
+
+    @property
+    def alternatives(self) -> Tensor:
+        """With the most doubtful choice reversed, and any other that is suspect."""
+        return self.labels ^ ((self.wrong > SUSPECT_ABOVE) | (self.wrong == self.doubts[:, None]))
+
+
+def infer_wrong_flags(scores: Tensor, labels: Tensor) -> FlagBeliefs:
+    """A true yes follows a logistic regression on the label's score. One rate of errors holds for all labels."""
+    standard = (scores - scores.mean(0)) / scores.std(0).clamp(min=1e-12)
+    inputs, given = torch.stack([standard, torch.ones_like(standard)], 2), labels.float()
+    odds, slopes = given.mean(0).clamp(1e-6, 1 - 1e-6).logit().exp(), scores.new_zeros(scores.shape[1], 2)
+    best = -torch.inf, given
+    for steps_up, rate in enumerate(_RATES):
+        # As many errors go each way, or every yes of a rare label would look like one.
+        missed, added = rate / odds.clamp(min=1), rate * odds.clamp(max=1)
+        slopes = _fit(inputs, given, missed, added, slopes)
+        true = (inputs * slopes).sum(2).sigmoid()
+        right = torch.where(labels, true * (1 - missed), (1 - true) * (1 - added))
+        wrong = torch.where(labels, (1 - true) * added, true * missed)
+        either = right + wrong + 1e-12
+        if (evidence := either.log().sum().item() - _EVIDENCE * steps_up) > best[0]:
+            best = evidence, wrong / either
+    return FlagBeliefs(best[1], labels)
+
+
+def _fit(inputs: Tensor, given: Tensor, missed: Tensor, added: Tensor, slopes: Tensor) -> Tensor:
+    """Fisher scoring, for all labels at once."""
+    for _ in range(_STEPS):
+        true = (inputs * slopes).sum(2).sigmoid()
+        yes, rise = added + (1 - missed - added) * true, (1 - missed - added) * true * (1 - true)
+        weights = rise / (yes * (1 - yes) + 1e-12)
+        gradient = ((weights * (given - yes))[..., None] * inputs).sum(0) - _RIDGE * slopes
+        curvature = torch.einsum("nkf,nkg->kfg", (weights * rise)[..., None] * inputs, inputs) + _RIDGE * torch.eye(2)
+        slopes = slopes + torch.linalg.solve(curvature, gradient).clamp(-1, 1)
+    return slopes

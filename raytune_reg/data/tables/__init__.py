@@ -1,0 +1,1 @@
+"""Reads tables of labels: CSV files, Parquet files and data frames."""

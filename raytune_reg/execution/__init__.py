@@ -1,0 +1,1 @@
+"""Where trials run: in the calling process, or on Ray."""

@@ -1,0 +1,101 @@
+"""One trial on several Ray Train workers.
+
+Train does not wait for Tune's verdict, and killing a run can leak its workers. So after each epoch the first
+worker posts its report and waits to hear whether to go on, and a pruned run ends by itself.
+"""
+
+import os
+import tempfile
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+import torch.distributed as dist
+from ray import train
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
+from ray.util.queue import Empty, Queue
+
+from raytune_reg.execution.ray.cluster import last_line
+from raytune_reg.execution.ray.trial_actor import Assignment
+from raytune_reg.search.job import Reports
+from raytune_reg.training.ranks import Ranks
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass
+class _FileRendezvous(TorchConfig):
+    """Workers on one machine meet through a file, since PyTorch's TCP store listens on every interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FileRendezvousBackend
+
+
+class _FileRendezvousBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        address, size = Path(backend_config.folder, "rendezvous").as_uri(), len(worker_group)
+        group = backend_config.backend, address, size
+        ray.get([worker_group.execute_single_async(rank, _join_group, *group, rank) for rank in range(size)])
+
+
+def run_on_workers(assignment: Assignment) -> Reports:
+    plan = assignment.plan
+    _configure_train()
+    reports, verdicts = Queue(actor_options={"num_cpus": 0}), Queue(actor_options={"num_cpus": 0})
+    backend = "nccl" if plan.device == "cuda" else "gloo"
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
+        trainer = TorchTrainer(
+            lambda: _work(assignment, reports, verdicts),
+            torch_config=_FileRendezvous(backend, folder=scratch) if assignment.private else TorchConfig(backend),
+            scaling_config=train.ScalingConfig(
+                num_workers=plan.workers, use_gpu=plan.device == "cuda", resources_per_worker=plan.bundle
+            ),
+            run_config=train.RunConfig(name=uuid.uuid4().hex, storage_path=scratch),
+        )
+        run = thread.submit(trainer.fit)
+        try:
+            while not run.done():
+                try:
+                    report = reports.get(timeout=_POLL_SECONDS)
+                except Empty:
+                    continue
+                yield report
+                verdicts.put(True)
+            run.result()
+        except train.TrainingFailedError as error:  # one worker's fault and its peers' lost connection look alike
+            raise ray.exceptions.RayError(last_line(error)) from error
+        finally:
+            verdicts.put(False)
+
+
+def _configure_train() -> None:
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = str(_POLL_SECONDS)
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one process less; every epoch is saved anyway
+    # Train's cleaner would ask the machine's newest Ray about our run, and free the workers if that is another one.
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+    ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
+
+
+def _work(assignment: Assignment, reports: Queue, verdicts: Queue) -> None:
+    device = get_device() if assignment.plan.device == "cuda" else torch.device("cpu")
+    ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
+    for report in assignment.run(ranks):
+        if ranks.rank == 0:
+            reports.put(report)
+        if ranks.any(ranks.rank == 0 and not verdicts.get()):
+            return
+
+
+def _join_group(backend: str, address: str, size: int, rank: int) -> None:
+    dist.init_process_group(backend, address, world_size=size, rank=rank)

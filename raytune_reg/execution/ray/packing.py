@@ -1,0 +1,35 @@
+"""How many trials fit on one of this machine's GPUs, by the memory that their first steps take."""
+
+import itertools
+
+import torch
+
+from raytune_reg.config.space import Space
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Trainer
+
+_CONTEXT_BYTES = 800 * 2**20
+"""What CUDA takes in each process, unseen by torch."""
+_USABLE_SHARE = 0.8
+_MOST_TRIALS = 8
+
+
+def measured_gpu_share(space: Space, inputs: Inputs) -> float:
+    peak = 0
+    # Which methods are on decides the memory, and their numbers do not.
+    sizes = {(str(c.model), c.train.batch_size, c.train.frozen_stages, *c.methods): c for c in space.corners()}
+    for config in sizes.values():
+        torch.cuda.reset_peak_memory_stats()
+        trainer = Trainer(config, *inputs.for_trial(config), Ranks(torch.device("cuda")))
+        list(itertools.islice(trainer.train_epoch(1), 5))
+        trainer.validate()
+        peak = max(peak, torch.cuda.max_memory_reserved())
+        del trainer
+        torch.cuda.empty_cache()
+    return share_for(peak, torch.cuda.mem_get_info()[0])
+
+
+def share_for(peak_bytes: int, free_bytes: int) -> float:
+    trials = min(max(1, int(_USABLE_SHARE * free_bytes / (peak_bytes + _CONTEXT_BYTES))), _MOST_TRIALS)
+    return 10_000 // trials / 10_000  # Ray counts in ten-thousandths

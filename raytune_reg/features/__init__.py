@@ -1,0 +1,1 @@
+"""The features that a frozen backbone gives each image."""

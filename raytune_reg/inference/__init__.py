@@ -1,0 +1,1 @@
+"""Uses an exported model: prediction, evaluation and conversion to ONNX."""

@@ -1,0 +1,124 @@
+"""Scores an exported model on labelled data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from raytune_reg.config.schema import validate
+from raytune_reg.data import label_sets, samples, texts
+from raytune_reg.data.images import decoding, survey
+from raytune_reg.data.listing import Listing
+from raytune_reg.data.sources import resolver
+from raytune_reg.errors import UserError, some_of
+from raytune_reg.inference.prediction import logits_in_chunks
+from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.runs.export import stored_summary
+from raytune_reg.runs.run_folder import stored_samples
+from raytune_reg.runs.store import Store
+from raytune_reg.settings import DataSettings
+from raytune_reg.tasks import metrics
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    accuracy: float
+    """Of multi-label data, the share of images with every label right."""
+    balanced_accuracy: float | None
+    """The mean of the classes' accuracies. None for multi-label data."""
+    macro_f1: float
+    auroc: float
+    """The mean of the classes'."""
+    images: int
+    trained_on: int
+    """How many of them are copies of the run's training images."""
+    split: str | None
+    """Which split was scored, where the data has splits."""
+    class_accuracy: dict[str, float]
+    """The share of each class's images that were given it."""
+    class_auroc: dict[str, float | None]
+    noun: str = "images"
+
+    def __str__(self) -> str:
+        scored = f"on {self.images:,} {f'{self.split} ' if self.split else ''}{self.noun}"
+        if self.balanced_accuracy is None:
+            ranked = sorted((area, name) for name, area in self.class_auroc.items() if area is not None)
+            lines = [f"Mean AUROC: {self.auroc:.4f} {scored}", *(f"  {area:.4f} {name}" for area, name in ranked)]
+            lines += [f"Macro F1: {self.macro_f1:.2%}; every label right: {self.accuracy:.2%}"]
+            if absent := [name for name in self.class_auroc if name not in self.class_accuracy]:
+                lines.append(f"No row has {some_of(absent)}, so each such prediction counts as wrong.")
+        else:
+            weakest = sorted(self.class_accuracy.items(), key=lambda pair: pair[1])[:5]
+            lines = [
+                f"Accuracy: {self.accuracy:.2%} {scored}",
+                f"Mean over classes: {self.balanced_accuracy:.2%}",
+                f"Macro F1: {self.macro_f1:.2%}; mean AUROC: {self.auroc:.4f}",
+                f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}",
+            ]
+        seen = f"The model was trained on {self.trained_on:,} of these {self.noun}, so this flatters it."
+        return "\n".join(lines + [seen] * bool(self.trained_on))
+
+
+def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
+    """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
+    summary, as_trained = stored_summary(run), {"multi_label": model.multi_label}
+    own = validate(DataSettings, summary.get("best_config", {}).get("data", {}), "data.")
+    if own.path == settings.path:  # the run's own table is read as the run read it
+        keys = {"columns", "image_folder", "case_variants"} - settings.model_fields_set
+        as_trained |= {key: getattr(own, key) for key in keys}
+    listing = resolver.list_source(settings.model_copy(update=as_trained))
+    noun = "texts" if isinstance(model, TextClassifier) else "images"
+    if listing.is_text != (noun == "texts"):
+        raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
+    listing, trained_on = _as_the_run_knew_it(listing, run, summary)
+    present = {file.split for file in listing.files}
+    if split and split not in present:
+        raise UserError(f"{settings.path}: has no '{split}' split.")
+    split = split or next((name for name in ("test", "val", "train") if name in present), None)
+    listing = replace(listing, files=[file for file in listing.files if file.split == split])
+    names = pa.array(samples.known_labels(listing, model.classes, "the model"), pa.string())
+    labels = torch.from_numpy(label_sets.encode(names, model.classes, model.multi_label))
+    parts, errors = zip(*logits_in_chunks(model, items := _contents(listing)), strict=True)
+    decoding.refuse_unreadable(items, [error for chunk in errors for error in chunk])
+    logits = torch.cat(parts)
+    recalls, areas = metrics.measure("balanced_accuracy", logits, labels), metrics.measure("auroc", logits, labels)
+    return Evaluation(
+        accuracy=metrics.measure("accuracy", logits, labels).value,
+        balanced_accuracy=None if model.multi_label else recalls.value,
+        macro_f1=metrics.measure("macro_f1", logits, labels).value,
+        auroc=areas.value,
+        images=len(items),
+        trained_on=sum(file.path in trained_on for file in listing.files),
+        split=split,
+        class_accuracy={name: x for name, x in zip(model.classes, recalls.by_class, strict=True) if x is not None},
+        class_auroc=dict(zip(model.classes, areas.by_class, strict=True)),
+        noun=noun,
+    )
+
+
+def _contents(listing: Listing) -> list[str]:
+    if listing.is_text:
+        return [file.text or "" for file in listing.files]
+    return samples.full_paths(listing.root, [file.path for file in listing.files])
+
+
+def _as_the_run_knew_it(listing: Listing, run: Store, summary: dict[str, Any]) -> tuple[Listing, set[str]]:
+    """The run's own data gets its splits and corrections. Also returns the paths that the model has trained on."""
+    stored, files = stored_samples(run), listing.files
+    if not stored:
+        return listing, set()
+    known = stored.to_pydict()
+    rows = list(zip(known["path"], known["digest"], known["split"], strict=True))
+    by_digest, by_both = {digest: split for _, digest, split in rows}, {row[:2]: row[2] for row in rows}
+    found = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
+    digests = dict(zip((file.path for file in files), found, strict=True))
+    in_run = {path: by_both.get((path, digest)) or by_digest.get(digest) for path, digest in digests.items()}
+    if all(in_run.values()) and "train" in in_run.values():
+        files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
+        if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
+            corrected = zip(files, known["label"], known["split"], strict=True)
+            files = [file._replace(label=label, split=split) for file, label, split in corrected]
+    seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
+    trained = {digest for _, digest, split in rows if split in seen}
+    return replace(listing, files=files), {path for path, digest in digests.items() if digest in trained}

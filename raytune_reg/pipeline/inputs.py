@@ -1,0 +1,191 @@
+"""The models, pixels, features and probes of a run, each made once and shared by the trials that need it."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from cachetools import LRUCache
+from numpy.typing import NDArray
+
+from raytune_reg.audit.label_noise import Beliefs
+from raytune_reg.audit.multi_label_noise import FlagBeliefs
+from raytune_reg.config.schema import Config
+from raytune_reg.config.space import Space
+from raytune_reg.data.images.decoding import Decoded, Squeezed, View
+from raytune_reg.data.samples import Samples, load_samples
+from raytune_reg.errors import UserError
+from raytune_reg.features import embedding
+from raytune_reg.features.embedding import Embedder, Embedding
+from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.models.head_only import HeadOnly
+from raytune_reg.models.loading import backbone_digest, create_classifier
+from raytune_reg.pipeline import probing
+from raytune_reg.pipeline.noise import inject_noise
+from raytune_reg.runs.run_folder import RunFolder, open_run
+from raytune_reg.runs.store import Store
+from raytune_reg.settings import TEXT_MODEL
+from raytune_reg.training.hardware import pick_device
+from raytune_reg.training.trainer import TrialData
+
+_Made = TypeVar("_Made")
+
+# Bounded, because a range on a model key gives each trial a model or an image size of its own.
+_MOST_KEPT = 32
+_MOST_VIEWS = 4
+_WORK_FOR_VIEWS = 2400 * 64**2 * 12e6
+"""In images × pixels × parameters: a few seconds of two cores."""
+
+TRAIN, TRAIN_AND_VAL = ("train",), ("train", "val")
+
+
+class Inputs:
+    def __init__(self, config: Config, samples: Samples, classes: list[str] | None = None) -> None:
+        """The models' heads are for `classes`, if those are not the data's own."""
+        self.seed = config.train.seed
+        self.device = pick_device("cpu" if config.train.device == "cpu" else "auto")
+        """The driver's, which may have no GPU though its workers do."""
+        self.samples, self.classes = samples, classes or samples.classes
+        self._kept: LRUCache[Any, Any] = LRUCache(_MOST_KEPT)
+        self._lock = threading.RLock()
+
+    def prepare(self, space: Space) -> None:
+        """Loads what the space can ask for, so that a bad model or image shows before any trial."""
+        if space.trials > 1 and not self.samples.count("val"):
+            raise UserError("data.val_fraction: a search needs a val split to compare its trials on.")
+        workers = space.default.search.workers_per_trial
+        for config in space.corners():
+            if (batch := min(config.train.batch_size, self.samples.count("train"))) < workers:
+                raise UserError(f"train.batch_size: a batch of {batch} cannot be split among {workers} workers.")
+            if config.train.patience and not self.samples.count("val"):
+                raise UserError("train.patience: early stopping needs a val split. Set it to null.")
+            self.model(config)
+        self.for_trial(space.default)
+        self.as_scored(space.default, "test")
+
+    def model(self, config: Config) -> Classifier:
+        """The pretrained model. Copy it before changing it."""
+
+        def create() -> Classifier:
+            model = create_classifier(config.model, self.classes, self.seed, self.samples.multi_label)
+            if isinstance(model, TextClassifier) != self.samples.is_text:
+                hint = f" Use --space text, or --model {TEXT_MODEL}." * self.samples.is_text
+                raise UserError(f"model.name: '{config.model.name}' cannot read {self.samples.noun}.{hint}")
+            return model
+
+        return self._once(config, "model", create)
+
+    def start_digest(self, config: Config) -> str:
+        return self._once(config, "digest", lambda: backbone_digest(self.model(config)))
+
+    def open_run(self, store: Store, space: Space, started: float) -> RunFolder:
+        model = space.default.model
+        is_users = model.weights or model.name.startswith("local-dir:")
+        return open_run(store, space, self.samples, started, self.start_digest(space.default) if is_users else None)
+
+    def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
+        """What a trial starts from, and its data. One that trains on val too has nothing to validate on."""
+        views = self._view_count(config, splits) if self.trains_on_features(config) else 0
+        key = splits, config.needs_probe, self._mirrors(config), views, views > 1 and config.train.augment
+        return self._once(config, ("trial", key), lambda: self._make_trial(config, splits, views))
+
+    def trains_on_features(self, config: Config) -> bool:
+        return config.trains_head_only and len(self.model(config).head) == 1
+
+    def as_scored(self, config: Config, split: str) -> NDArray[Any]:
+        """A split as the model takes it outside training: pixels, or sentence embeddings."""
+        model = self.model(config)
+        if isinstance(model, TextClassifier):
+            return self._once(config, ("scored", split), lambda: self.samples.embed([split], model.net.encoder))
+        view = View(model.image_size, model.interpolation)
+        return self._once(config, ("scored", split), lambda: self.samples.decode([split], view).pixels)
+
+    def as_trained(self, config: Config, splits: tuple[str, ...] = TRAIN) -> Decoded | NDArray[np.float32]:
+        if self.samples.is_text:
+            return np.concatenate([self.as_scored(config, split) for split in splits])[None]
+        return self._training_images(config, splits)
+
+    def labels(self, splits: tuple[str, ...]) -> torch.Tensor:
+        return torch.from_numpy(np.concatenate([self.samples.labels(split) for split in splits]))
+
+    def beliefs(self, config: Config, splits: tuple[str, ...]) -> Beliefs | FlagBeliefs:
+        """About those splits' labels, from those splits alone."""
+        mirror = self._mirrors(config)
+
+        def probe() -> Beliefs | FlagBeliefs:
+            seen = self.embedding(config, splits)
+            seen = embedding.averaged(seen, self.embedding(config, splits, mirrored=True)) if mirror else seen
+            return probing.probe_labels(seen, self.labels(splits), len(self.samples.classes))
+
+        return self._once(config, ("beliefs", splits, mirror), probe)
+
+    def embedder(self, config: Config) -> Embedder:
+        return self._once(config, "embedder", lambda: Embedder(self.model(config), self.device))
+
+    def _once(self, config: Config, what: object, make: Callable[[], _Made]) -> _Made:
+        with self._lock:  # a comparison concludes its runs on another thread
+            if (key := (config.model.model_dump_json(), what)) not in self._kept:
+                self._kept[key] = make()
+            return self._kept[key]
+
+    def _mirrors(self, config: Config) -> bool:
+        """Whether the probe looks at each image's mirror image too."""
+        images = not (config.trains_head_only or self.samples.is_text)
+        return images and config.needs_probe and config.train.augment.flip
+
+    def _training_images(self, config: Config, splits: tuple[str, ...]) -> Decoded:
+        def decode() -> Decoded:
+            # Crops are enlarged, so keep a little more detail than the model takes, where the files have it.
+            model, sides = self.model(config), [self.samples.column("train", side) for side in ("width", "height")]
+            side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
+            return self.samples.decode(splits, Squeezed(side, model.interpolation))
+
+        return self._once(config, splits, decode)
+
+    def embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
+        def embed(split: str) -> Embedding:
+            if split == "train" and not self.samples.is_text:
+                return self.embedder(config).of_training_images(self._training_images(config, TRAIN), mirrored=mirrored)
+            return self.embedder(config).of_inputs(self.as_scored(config, split), mirrored=mirrored)
+
+        present = filter(self.samples.count, splits)
+        return embedding.joined(self._once(config, (s, mirrored), partial(embed, s)) for s in present)
+
+    def _make_trial(self, config: Config, splits: tuple[str, ...], views: int) -> tuple[Classifier, TrialData]:
+        """With `views`, for the head alone."""
+        model, held_out = self.model(config), self.samples.count("val") * ("val" not in splits)
+        labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
+        if views:
+            features = self._feature_views(config, splits, views)
+            val = self.embedding(config, ("val",)).features.numpy() if held_out else features[0, :0]
+            model, data = HeadOnly(model), TrialData(features, labels, val, val_labels)
+        else:
+            val = self.as_scored(config, "val")[:held_out]
+            data = TrialData(self.as_trained(config, splits), labels, val, val_labels)
+        if not config.needs_probe:
+            return model, data
+        seen, posterior = self.embedding(config, splits).features, self.beliefs(config, splits).posterior
+        return probing.start_from_probe(model, data, seen, posterior, self.device)
+
+    def _view_count(self, config: Config, splits: tuple[str, ...]) -> int:
+        """The plain view, and as many augmented ones as are cheap."""
+        if self.samples.is_text or not config.train.augment.does_anything:
+            return 1
+        model, images = self.model(config), sum(map(self.samples.count, splits))
+        work = images * model.image_size**2 * sum(weight.numel() for weight in model.parameters())
+        return min(_MOST_VIEWS, 1 + int(_WORK_FOR_VIEWS / work))
+
+    def _feature_views(self, config: Config, splits: tuple[str, ...], count: int) -> NDArray[np.float32]:
+        embed, augment = self.embedder(config).of_training_images, config.train.augment
+        others = (embed(self._training_images(config, splits), augment, view).features for view in range(1, count))
+        return np.stack([self.embedding(config, splits).features, *others])
+
+
+def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:
+    """`earlier` is the table of the run that is being resumed."""
+    clean = load_samples(config.data, config.train.seed, earlier)
+    clean.refuse_unreadable()
+    return Inputs(config, inject_noise(clean, config.data.noise, config.train.seed))

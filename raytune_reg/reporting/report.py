@@ -1,0 +1,116 @@
+"""report.html: one page that needs no other file and runs no script."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from raytune_reg.config.files import dump_yaml
+from raytune_reg.data.images import decoding
+from raytune_reg.data.inspection import inspect_samples
+from raytune_reg.data.samples import Samples, full_paths
+from raytune_reg.reporting import plots
+from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_result, shown
+from raytune_reg.runs import tables
+from raytune_reg.runs.run_folder import RunFolder
+from raytune_reg.runs.store import Store
+from raytune_reg.tasks import metrics
+
+FILE = "report.html"
+
+_ADDED = "<!-- added after the run -->\n"
+_LEADERS = 12
+_SUSPECTS = 60
+_THUMBNAIL = decoding.View(128, "bicubic")
+_MOST_CLASSES_IN_A_TABLE = 20
+_MOST_CLASSES_IN_A_PLOT = 1000
+_MOST_CONFUSIONS = 10
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("raytune_reg.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
+)
+TEMPLATES.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
+TEMPLATES.filters["score"] = lambda score, metric: "" if pd.isna(score) else shown(score, metric)
+TEMPLATES.filters["short"] = lambda value: "" if value is None else f"{value:.3g}" if type(value) is float else value
+
+
+def write_report(
+    run: RunFolder,
+    summary: dict[str, Any],
+    samples: Samples,
+    issues: pd.DataFrame | None,
+    outputs: tuple[str, Tensor],
+    importances: dict[str, float],
+) -> None:
+    """`outputs` are a split's name and the winner's logits for it."""
+    history, inspection = run.history, inspect_samples(samples)
+    trials = tables.trials_table(history, run.searched_keys).to_pylist()
+    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row[f"val_{history.metric}"] or 0)))
+    ranked = [history.trials[row["trial"]] for row in trials]
+    charts = {"Training loss": plots.curves(ranked, summary["best_trial"], "loss/total", "loss")}
+    if history.timeline:
+        learning = plots.curves(
+            ranked, summary["best_trial"], f"val/{history.metric}", f"val {METRIC_NAMES[history.metric]}"
+        )
+        charts = {"Progress over time": plots.progress(history), "Learning curves": learning, **charts}
+    page = TEMPLATES.get_template("report.html.jinja").render(
+        summary=summary,
+        result=describe_result(summary),
+        data=inspection,
+        multi_label=samples.multi_label,
+        leaders=trials[:_LEADERS],
+        keys=run.searched_keys,
+        charts=charts,
+        importances=importances,
+        classes=_by_class(samples, *outputs) if len(outputs[1]) else None,
+        suspects=None if issues is None else _suspects(samples, issues[issues["flagged"]].head(_SUSPECTS)),
+        config=dump_yaml(summary["best_config"]),
+    )
+    run.store.write(FILE, page.encode())
+
+
+def set_last_section(store: Store, section: str) -> None:
+    """Adds HTML at the end, in place of what was added before. A run of format 1 has no report, and gets this alone."""
+    page = store.read(FILE).decode() if store.exists(FILE) else '<!doctype html>\n<meta charset="utf-8">\n<body>\n'
+    before = page.partition("</body>")[0].partition(_ADDED)[0]
+    store.write(FILE, f"{before}{_ADDED}{section}\n</body>\n</html>\n".encode())
+
+
+def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
+    given, names = torch.from_numpy(samples.labels(split)), np.array(samples.classes, object)
+    right, images, predicted = (counts.numpy() for counts in metrics.class_counts(logits, given))
+    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
+    rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
+    if samples.multi_label:
+        rows["auroc"] = np.array(metrics.measure("auroc", logits, given).by_class, float)
+        return {"split": split, "rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
+    labels, guesses = given.numpy(), logits.argmax(1).numpy()
+    mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()
+    found = {"split": split, "rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
+    found |= {"mistakes": list(mistakes.head(_MOST_CONFUSIONS).items()), "matrix": None, "heat_map": None}
+    if len(names) <= _MOST_CLASSES_IN_A_PLOT:
+        counts = np.bincount(labels * len(names) + guesses, minlength=len(names) ** 2).reshape(len(names), -1)
+        if len(names) <= _MOST_CLASSES_IN_A_TABLE:
+            return found | {"matrix": counts.tolist()}
+        found["heat_map"] = plots.heat_map(counts / images.clip(1)[:, None])
+    return found
+
+
+def _suspects(samples: Samples, rows: pd.DataFrame) -> list[dict[str, Any]]:
+    if samples.is_text:
+        return rows.to_dict("records")
+    chunks = decoding.decode_in_chunks(full_paths(samples.root, list(rows["path"])), _THUMBNAIL)
+    images = (_as_address(pixels) for chunk in chunks for pixels in chunk.pixels)
+    return [row | {"image": image} for row, image in zip(rows.to_dict("records"), images, strict=True)]
+
+
+def _as_address(pixels: decoding.Pixels) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""The run folder: its store, lock, journal, checkpoints and summary."""

@@ -1,0 +1,120 @@
+"""The state of a search, as it follows from the journal's events."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from raytune_reg.runs.events import EpochDone, EpochsShared, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
+from raytune_reg.settings import Metric
+
+
+def _merit(epoch: EpochDone) -> tuple[float, int]:
+    # A small val split ties often, and of two equal scores the longer-trained model is the safer.
+    return epoch.score or 0.0, 0 if epoch.partial else epoch.epoch
+
+
+@dataclass(eq=False)
+class Trial:
+    start: TrialStarted
+    epochs: list[EpochDone] = field(default_factory=list)
+    best: EpochDone | None = None
+    """Of the epochs that it computed itself. The weights of a shared one are kept for their own trial only."""
+    end: TrialEnded | None = None
+
+    @property
+    def number(self) -> int:
+        return self.start.trial
+
+    @property
+    def failed(self) -> bool:
+        return self.end is not None and self.end.status == "failed"
+
+    @property
+    def score(self) -> float | None:
+        return self.peak.score if self.peak and not self.failed else None
+
+    @property
+    def peak(self) -> EpochDone | None:
+        """The best epoch, shared or not."""
+        return max(self.contenders, key=_merit, default=self.best)
+
+    @property
+    def contenders(self) -> list[EpochDone]:
+        """The epochs that may stand for the trial."""
+        return self.epochs[-1:] if self.anneals else self.epochs
+
+    @property
+    def anneals(self) -> bool:
+        """One cycle is meant to be used at its end. An earlier epoch that scores higher does so by luck."""
+        return self.start.config["train"].get("schedule") == "one_cycle"
+
+    @property
+    def planned_epochs(self) -> int:
+        return self.start.config["train"]["epochs"]
+
+
+@dataclass
+class History:
+    space: dict[str, Any] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    start_digest: str | None = None
+    halted: str | None = None
+    epochs_trained: int = 0
+    timeline: list[tuple[float, float]] = field(default_factory=list)
+    """The run's seconds and the val score, for each computed epoch."""
+    earlier_seconds: float = 0.0
+    """Spent by the commands before the latest one."""
+    opened_at: float = 0.0
+    _latest: float = 0.0
+
+    @property
+    def metric(self) -> Metric:
+        return self.trials[0].start.config["train"].get("metric", "accuracy") if self.trials else "accuracy"
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case RunOpened():
+                self.earlier_seconds += self._latest - self.opened_at
+                self.space, self.halted, self.opened_at = event.space, None, event.time
+                self.start_digest = event.start_digest
+            case RunHalted():
+                self.halted = event.reason
+            case TrialStarted():
+                self.trials.append(Trial(event))
+            case EpochDone():
+                trial = self.trials[event.trial]
+                if not event.partial:
+                    trial.epochs.append(event)
+                    self.epochs_trained += 1
+                    if event.score is not None:
+                        self.timeline.append((self.seconds_at(event.time), event.score))
+                if not trial.best or trial.best.partial or trial.anneals or _merit(event) > _merit(trial.best):
+                    trial.best = event
+            case EpochsShared():
+                self.trials[event.trial].epochs += self.copies(event)
+            case TrialEnded():
+                self.trials[event.trial].end = event
+        self._latest = event.time
+
+    def seconds_at(self, moment: float) -> float:
+        return self.earlier_seconds + moment - self.opened_at
+
+    def trials_at_a_time(self) -> float:
+        """On average, while any was training."""
+        spans = [(e.time - e.seconds, e.time) for trial in self.trials for e in trial.epochs if not e.shared]
+        busy, covered = 0.0, 0.0
+        for start, end in sorted(spans):
+            busy, covered = busy + max(0.0, end - max(start, covered)), max(covered, end)
+        return sum(end - start for start, end in spans) / busy
+
+    def copies(self, event: EpochsShared) -> list[EpochDone]:
+        own = {"trial": event.trial, "time": event.time, "seconds": 0.0, "shared": True}
+        originals = self.trials[event.source].epochs[event.first - 1 : event.last]
+        return [epoch.model_copy(update=own | {"metrics": epoch.metrics | event.scalars}) for epoch in originals]
+
+    def ranking(self) -> list[Trial]:
+        """The trials that can win, best first. A failed one cannot, however well it scored before."""
+        scored = [(_merit(trial.best), trial) for trial in self.trials if trial.best and not trial.failed]
+        return [trial for _, trial in sorted(scored, key=lambda pair: pair[0], reverse=True)]
+
+    def status(self, trial: Trial) -> str:
+        return trial.end.status if trial.end else "pruned" if self.halted else "running"

@@ -1,0 +1,1 @@
+"""Comparisons: many searches under the same conditions."""

@@ -1,0 +1,48 @@
+"""The loss along random directions in weight space (Li et al., 2018), as in SEFAR's Figure 5."""
+
+import copy
+from typing import Any
+
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm import tqdm
+
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.folding import for_inference
+from raytune_reg.tasks import choices
+from raytune_reg.training.forward import compute_outputs
+
+STEPS = (-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4)
+
+
+def random_direction(model: Classifier, seed: int) -> dict[str, Tensor]:
+    """Each filter's part is as long as the filter, so that rescaling layers cannot make a minimum look flat.
+
+    Biases and normalization scales stay put. Models of one shape get the same direction before that scaling.
+    """
+    generator, direction = torch.Generator().manual_seed(seed), {}
+    for name, weight in model.net.named_parameters():
+        if weight.ndim > 1:
+            noise, filters = torch.randn(weight.shape, generator=generator).flatten(1), weight.detach().flatten(1)
+            scaled = noise * filters.norm(dim=1, keepdim=True) / noise.norm(dim=1, keepdim=True)
+            direction[name] = scaled.view(weight.shape)
+    return direction
+
+
+@torch.no_grad()
+def loss_profile(model: Classifier, inputs: NDArray[Any], labels: Tensor, directions: int, device: str) -> pd.DataFrame:
+    """The plain cross-entropy, whatever the run trained with, for each direction and step."""
+    moved, criterion = copy.deepcopy(model), choices.for_task(choices.cross_entropy, model.multi_label)
+
+    def loss(direction: dict[str, Tensor], step: float) -> float:
+        for name, part in direction.items():
+            moved.net.get_parameter(name).copy_(model.net.get_parameter(name) + step * part)
+        return criterion(compute_outputs(for_inference(moved, device), inputs).logits.cpu(), labels).mean().item()
+
+    centre, rows = loss({}, 0.0), []
+    for seed in tqdm(range(directions), "Flatness", leave=False, disable=None, delay=2):
+        direction = random_direction(model, seed)
+        rows += [(seed, step, loss(direction, step) if step else centre) for step in STEPS]
+    return pd.DataFrame(rows, columns=["direction", "step", "loss"])

@@ -1,0 +1,135 @@
+"""All figures of one run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from raytune_reg import methods
+from raytune_reg.config.loading import load_space
+from raytune_reg.config.schema import Config
+from raytune_reg.data import label_sets
+from raytune_reg.data.images import decoding
+from raytune_reg.data.samples import Samples
+from raytune_reg.errors import UserError
+from raytune_reg.methods.base import one_hot
+from raytune_reg.methods.settings import BallSettings, SefarSettings
+from raytune_reg.models import kernel_bounds
+from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.models.folding import for_inference
+from raytune_reg.models.loading import backbone_digest, create_classifier
+from raytune_reg.pipeline.inputs import load_inputs
+from raytune_reg.runs import export, run_folder
+from raytune_reg.runs.journal import Journal
+from raytune_reg.runs.store import Store
+from raytune_reg.studies.diagnostics import features, flatness, layers, pac_bayes
+from raytune_reg.tasks import calibration
+from raytune_reg.training.forward import compute_outputs
+from raytune_reg.training.hardware import pick_device
+
+_MORE_FOR_TSNE = 5
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A run, checked and ready to be examined."""
+
+    store: Store
+    summary: dict[str, Any]
+    config: Config
+    samples: Samples
+    start: Classifier
+
+
+def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
+    summary, stored = export.stored_summary(store), run_folder.stored_samples(store)
+    if "best_config" not in summary or not stored:
+        raise UserError(f"{store.address}: is not the folder of a run of tune or train that has a model.")
+    tree = summary["best_config"]
+    tree = tree | {"methods": {name: block for name, block in tree["methods"].items() if name in methods.names()}}
+    config = load_space(tree, overrides | {"train.device": "auto"}).default
+    hint = "If it has moved, say where it is with --data."
+    try:
+        samples = load_inputs(config, stored).samples
+    except UserError as error:
+        raise UserError(f"{store.address}: its data is needed. {hint}\n{error}") from None
+    run_folder.check_same_samples(store, samples.stored(), "this is not the data that it was trained on")
+    start = create_classifier(config.model, samples.classes, config.train.seed)
+    if summary.get("start_digest") not in (None, backbone_digest(start)):
+        source = config.model.weights or config.model.name
+        raise UserError(f"{store.address}: '{source}' no longer has the weights that this run started from.")
+    return Subject(store, summary, config, samples, start)
+
+
+def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Single figures, and tables by name."""
+    config, samples, device = subject.config, subject.samples, pick_device()
+    model = export.open_model(subject.store)
+    calibration.sharpen(model, 1 / subject.summary.get("calibration", 1.0))  # back to the head that was trained
+    ball = next((method for method in config.methods.values() if isinstance(method, BallSettings)), None)
+    if len(subject.summary.get("soup", [0])) != 1 or subject.summary.get("refit_epochs"):
+        ball = None  # the radii held for one trial, not for what was made of it
+    sefar = next((method for method in config.methods.values() if isinstance(method, SefarSettings)), SefarSettings())
+    by_layer, fast = layers.layer_table(subject.start, model, ball), for_inference(model, device)
+
+    inputs, labels = _sample(samples, "train", images, model)
+    logits, plain = (part.cpu() for part in compute_outputs(fast, inputs))
+    sparse = kernel_bounds.masked(plain, sefar.sparsity)
+    first, second = (bound.item() for bound in kernel_bounds.kernel_bounds(plain, sparse, one_hot(labels, logits)))
+    rows = samples.count("train") + samples.count("val") * subject.summary.get("trained_on_val", False)
+    ramp = pac_bayes.ramp_loss(logits, labels)
+    bound = pac_bayes.pac_bayes_bound(by_layer, pac_bayes.largest_input_norm(model), rows, ramp)
+    profile = flatness.loss_profile(model, inputs, labels, directions, device)
+    losses = profile.groupby(profile["step"].abs())["loss"].mean()
+
+    backbone = by_layer[by_layer["stage"] != "head"]
+    shown = next(filter(samples.count, ("test", "val", "train")))
+    figures = {
+        "norm": ball.norm if ball else "frobenius",
+        "sum_squared_radii": float(np.square(by_layer["radius"]).sum()) if ball else None,
+        "sum_squared_backbone_radii": float(np.square(backbone["radius"]).sum()) if ball else None,
+        "sum_squared_distances": float(np.square(by_layer["distance"]).sum()),
+        "bound_log10": bound.log10,
+        "bound_vacuous": bound.vacuous,
+        "bound_epsilon": bound.epsilon,
+        "ramp_loss": ramp,
+        "R1": first,
+        "R2": second,
+        "sparsity": sefar.sparsity,
+        "training_loss": losses[0.0],
+        "loss_rise": losses[0.2] - losses[0.0],
+        "sampled": len(labels),
+        "tsne_split": shown,
+    }
+    return figures, {
+        "layers": by_layer,
+        "kernel_bounds": _logged_bounds(subject),
+        "eigenvalues": features.eigenvalues(sparse),
+        "flatness": profile,
+        "tsne": _layouts(fast, *_sample(samples, shown, _MORE_FOR_TSNE * images, model), sefar.sparsity),
+    }
+
+
+def _sample(samples: Samples, split: str, most: int, model: Classifier) -> tuple[NDArray[Any], torch.Tensor]:
+    ids = kernel_bounds.sample_of(samples.count(split), most).numpy()
+    labels = torch.from_numpy(samples.labels(split)[ids])
+    if isinstance(model, TextClassifier):
+        return samples.embed([split], model.net.encoder)[ids], labels
+    files, view = samples.files(split), decoding.View(model.image_size, model.interpolation)
+    return decoding.decode_few([files[row] for row in ids], view), labels
+
+
+def _logged_bounds(subject: Subject) -> pd.DataFrame:
+    epochs = Journal(subject.store).history.trials[subject.summary["best_trial"]].epochs
+    rows = [(e.epoch, e.metrics["sefar/R1"], e.metrics["sefar/R2"]) for e in epochs if "sefar/R1" in e.metrics]
+    return pd.DataFrame(rows, columns=["epoch", "R1", "R2"])
+
+
+def _layouts(model: Classifier, inputs: NDArray[Any], labels: torch.Tensor, sparsity: float) -> pd.DataFrame:
+    plain = compute_outputs(model, inputs).features.cpu()
+    names = label_sets.decode(label_sets.strata(labels.numpy()), [*model.classes, ""])
+    both = {"F": plain, "K": kernel_bounds.masked(plain, sparsity)}
+    return pd.concat(features.tsne(points, names).assign(features=name) for name, points in both.items())

@@ -1,0 +1,36 @@
+"""Scales a model's logits so that its confidence is its chance of being right, though val labels may be wrong."""
+
+import torch
+from torch import Tensor
+
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.tasks.choices import as_choices
+
+_MOST_VALUES = 500_000
+_PRIOR_WIDTH = 0.7
+"""Of the factor's logarithm. A few val images, all of them right, would otherwise send it to infinity."""
+
+
+def fit_sharpness(logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
+    """The likeliest factor on the logits. Val labels may be as noisy as `transition` says, clean, or in between."""
+    if labels.ndim > 1:
+        logits, labels = as_choices(logits, multi_label=True), labels.flatten().long()
+    step = logits.numel() // _MOST_VALUES + 1
+    logits, labels = logits[::step].cpu(), labels[::step]
+    clean = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
+    noisy = clean if transition is None else transition[:, labels].T.to(clean)
+
+    def log_posterior(log_factor: float) -> float:
+        probabilities = (logits * torch.tensor(log_factor).exp()).softmax(1)
+        if_clean, if_noisy = (probabilities * clean).sum(1), (probabilities * noisy).sum(1)
+        mixed = torch.lerp(if_clean, if_noisy, torch.tensor([[0.0], [0.5], [1.0]]))
+        return (mixed + 1e-9).log().sum(1).max().item() - (log_factor / _PRIOR_WIDTH) ** 2 / 2
+
+    return torch.tensor(max(torch.linspace(-2, 2, 81).tolist(), key=log_posterior)).exp().item()
+
+
+@torch.no_grad()
+def sharpen(model: Classifier, factor: float) -> None:
+    """In the head's own weights, so that the result is an ordinary timm model with the same predictions."""
+    for parameter in model.head_parameters():
+        parameter.mul_(factor)
