@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from raytune_reg.data.inspection import Inspection
     from raytune_reg.inference.evaluation import Evaluation
     from raytune_reg.models.classifier import Classifier
-    from raytune_reg.runs.export import Result
+    from raytune_reg.runs.result import Result
     from raytune_reg.runs.store import Store
     from raytune_reg.studies.compare.comparison import Comparison
     from raytune_reg.studies.diagnostics.diagnosis import Diagnosis
@@ -255,7 +255,7 @@ def inspect(
 def export(run: "str | Path | Result", *, onnx: str | Path) -> float:
     """Writes a run's model as ONNX. Returns how far onnxruntime's probabilities are from torch's."""
     from raytune_reg.inference.onnx_export import export_onnx
-    from raytune_reg.runs.export import open_model
+    from raytune_reg.runs.model_files import open_model
 
     return export_onnx(open_model(_store(run)), local_path(onnx))
 
@@ -322,18 +322,18 @@ def _run(
     space: Space, out: str | Path | None, address: str | None, resume: bool, quiet: bool, started: float
 ) -> "Result":
     with imports.quickly():
-        from raytune_reg.pipeline.run import run_space
+        from raytune_reg.pipeline.run import run_pipeline
         from raytune_reg.reporting.terminal import Terminal
 
     terminal = Terminal(quiet)
-    result = run_space(space, out, address, resume, started, terminal)
+    result = run_pipeline(space, out, address, resume, started, terminal)
     terminal.conclude(result)
     return result
 
 
 def _fast_model(run: "str | Path | Result") -> "Classifier":
     from raytune_reg.models.folding import for_inference
-    from raytune_reg.runs.export import open_model
+    from raytune_reg.runs.model_files import open_model
     from raytune_reg.training.hardware import pick_device
 
     return for_inference(open_model(_store(run)), pick_device())

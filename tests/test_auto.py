@@ -17,23 +17,29 @@ from support import CLASSES, make_trainer, tiny, write_images
 
 import raytune_reg
 from raytune_reg import UserError
+from raytune_reg.audit.labels import audit_labels
 from raytune_reg.audit.probe import KernelRidge
 from raytune_reg.config.files import read_file
 from raytune_reg.config.loading import load_space
 from raytune_reg.data.sources.demo import demo_folder
-from raytune_reg.execution.local import run_in_process
-from raytune_reg.features.embedding import Embedding
-from raytune_reg.pipeline import planning, probing, run
+from raytune_reg.pipeline.budget import Budget
 from raytune_reg.pipeline.inputs import load_inputs
-from raytune_reg.tasks import calibration, val_scores, val_statistics
+from raytune_reg.pipeline.plan import plan_run
+from raytune_reg.tasks import SINGLE_LABEL, calibration, val_scores, val_statistics
+from raytune_reg.tasks.val_scores import ValScores
 
-TINY_MODEL = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}, "quiet": True}
+TINY_MODEL = {
+    "model": "test_resnet",
+    "image_size": 32,
+    "overrides": {"model.pretrained": False, "search.concurrency": 1},
+    "quiet": True,
+}
 
 
 @pytest.fixture(scope="module")
 def digits():
     features, labels = load_digits(return_X_y=True)
-    return Embedding(torch.tensor(features[:700]).float(), []), torch.tensor(labels[:700])
+    return [torch.tensor(features[:700]).float()], torch.tensor(labels[:700])
 
 
 def spoil(labels, rate, offsets):
@@ -42,7 +48,7 @@ def spoil(labels, rate, offsets):
 
 
 def test_leave_one_out_equals_leaving_one_out(digits):
-    ridge, targets = KernelRidge([digits[0].features[:40]]), F.one_hot(digits[1][:40]).double()
+    ridge, targets = KernelRidge([digits[0][0][:40]]), F.one_hot(digits[1][:40]).double()
     inputs = torch.cat([ridge.rotated, torch.ones(40, 1)], 1).double()
     penalty = torch.diag(torch.tensor([0.3] * 40 + [0])).double()
     expected = inputs[0] @ torch.linalg.solve(inputs[1:].T @ inputs[1:] + penalty, inputs[1:].T @ targets[1:])
@@ -52,21 +58,21 @@ def test_leave_one_out_equals_leaving_one_out(digits):
 @pytest.mark.parametrize(("rate", "offsets"), [(0.2, range(1, 10)), (0.6, range(1, 10)), (0.3, [1])])
 def test_the_probe_finds_wrong_labels_of_both_kinds(digits, rate, offsets):
     given = spoil(digits[1], rate, offsets)
-    beliefs, wrong = probing.probe_labels(digits[0], given, 10), given != digits[1]
-    assert 2 * (beliefs.suspects & wrong).sum() / (beliefs.suspects.sum() + wrong.sum()) > 0.9
-    assert 1 - beliefs.transition.diag().mean() == pytest.approx(rate, abs=0.08)
+    audit, wrong = audit_labels(digits[0], given, 10), given != digits[1]
+    assert 2 * (audit.suspects & wrong).sum() / (audit.suspects.sum() + wrong.sum()) > 0.9
+    assert 1 - audit.transition.diag().mean() == pytest.approx(rate, abs=0.08)
 
 
 def test_clean_labels_are_left_alone_even_where_features_say_little(digits):
-    blurred = digits[0].features + 8 * torch.randn(700, 64, generator=torch.Generator().manual_seed(0))
-    assert probing.probe_labels(Embedding(blurred, []), digits[1], 10).suspects.float().mean() < 0.03
+    blurred = digits[0][0] + 8 * torch.randn(700, 64, generator=torch.Generator().manual_seed(0))
+    assert audit_labels([blurred], digits[1], 10).suspects.float().mean() < 0.03
 
 
 def test_no_class_is_erased(digits):
     given = spoil(digits[1], 0.4, range(1, 10))
     given[:4] = torch.tensor([10, 11, 11, 11])  # classes of one and three images that look like others
-    beliefs = probing.probe_labels(digits[0], given, 12)
-    assert set(given[~beliefs.suspects].tolist()) == set(beliefs.posterior.argmax(1).tolist()) == set(range(12))
+    audit = audit_labels(digits[0], given, 12)
+    assert set(given[~audit.suspects].tolist()) == set(audit.posterior.argmax(1).tolist()) == set(range(12))
 
 
 def test_the_soft_score_agrees_with_accuracy_and_ignores_confidence():
@@ -75,9 +81,13 @@ def test_the_soft_score_agrees_with_accuracy_and_ignores_confidence():
         torch.randn(500, 4, generator=generator).round(decimals=1),
         torch.randint(4, (500,), generator=generator),
     )
-    soft = val_scores.validation(logits, labels, "accuracy").scores
-    assert np.array_equal(val_scores.exact(soft), logits.argmax(1) == labels)
-    assert np.array_equal(soft, val_scores.validation(4 * logits, labels, "accuracy").scores)
+    soft = val_scores.validate(SINGLE_LABEL, "accuracy", logits, labels).scores
+    assert np.array_equal(soft.exact, logits.argmax(1) == labels)
+    assert np.array_equal(soft.soft, val_scores.validate(SINGLE_LABEL, "accuracy", 4 * logits, labels).scores.soft)
+
+
+def as_scores(*levels):
+    return [ValScores.from_bytes("accuracy", each.tobytes()) for each in levels]
 
 
 def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
@@ -85,7 +95,7 @@ def test_the_best_of_many_coin_tosses_is_not_called_better_than_chance():
     for _ in range(40):
         tosses = list(255 * rng.integers(0, 2, (50, 100), np.uint8))
         winner = max(tosses, key=np.mean)
-        estimate, low, high = val_statistics.corrected_score(winner, tosses)
+        estimate, low, high = val_statistics.corrected_score(*as_scores(winner), as_scores(*tosses))
         raw, corrected, covered = [*raw, winner.mean() / 255], [*corrected, estimate], covered + (low <= 0.5 <= high)
     assert (np.mean(raw) > 0.6, np.mean(corrected) == pytest.approx(0.5, abs=0.02), covered >= 38) == (True, True, True)
 
@@ -96,8 +106,8 @@ def test_the_simpler_candidate_stays_unless_the_lead_is_clear():
     lucky[:10], better[:8] = 255, 255
     assert (
         lucky.mean() > better.mean(),
-        val_statistics.choose([simple, lucky]),
-        val_statistics.choose([simple, lucky, better]),
+        val_statistics.choose(as_scores(simple, lucky)),
+        val_statistics.choose(as_scores(simple, lucky, better)),
     ) == (True, 0, 2)
 
 
@@ -107,9 +117,9 @@ def test_calibration_finds_the_true_scale_through_noisy_labels(val_noise):
     logits = 3 * torch.randn(3000, 10, generator=generator)
     truth = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
     transition = 0.6 * torch.eye(10) + 0.4 / 9 * (1 - torch.eye(10))
-    assert calibration.fit_sharpness(2 * logits, spoil(truth, val_noise, range(1, 10)), transition) == pytest.approx(
-        0.5, rel=0.12
-    )
+    assert calibration.fit_sharpness(
+        SINGLE_LABEL, 2 * logits, spoil(truth, val_noise, range(1, 10)), transition
+    ) == pytest.approx(0.5, rel=0.12)
 
 
 def test_the_probe_of_a_search_never_sees_val_labels(data, tmp_path):
@@ -122,9 +132,13 @@ def test_the_probe_of_a_search_never_sees_val_labels(data, tmp_path):
 
 def plan(data, seconds_gone=0, **overrides):
     space = load_space("auto", {"data.path": data, **overrides})
-    return planning.plan_space(
-        space, {}, load_inputs(space.default), planning.time.time() - seconds_gone, print
-    ).default
+    return planned_space(space, {}, seconds_gone).default
+
+
+def planned_space(space, earlier, seconds_gone=0):
+    inputs = load_inputs(space.default)
+    budget = Budget(inputs, 0, space.default.search.time_budget, clock=lambda: seconds_gone)
+    return plan_run(space, earlier, inputs, budget, None, print).space
 
 
 def test_the_plan_keeps_what_is_pinned_and_does_not_mirror_digits():
@@ -147,11 +161,11 @@ def test_with_no_budget_the_plan_takes_ten_minutes_and_with_little_only_the_head
         plan(data, **model).search.time_budget,
         plan(data, **model, **{"search.time_budget": None}).needs_probe,
     ) == (600, True)
-    monkeypatch.setattr(planning.timing, "seconds_to_score", lambda *_: 3.0)
+    monkeypatch.setattr(Budget, "seconds_to_score", lambda *_: 3.0)
     space = load_space("auto", {"data.path": data, "search.time_budget": 600, **model})
-    planned = planning.plan_space(space, {}, inputs := load_inputs(space.default), planning.time.time(), print)
+    planned = planned_space(space, {})
     assert all(config.trains_head_only and config.needs_probe for config in planned.corners())
-    assert planning.plan_space(space, planned.tree, inputs, 0, print).tree == planned.tree
+    assert planned_space(space, planned.tree).tree == planned.tree
 
 
 def test_a_budget_that_is_gone_drops_the_probe(data):
@@ -169,9 +183,7 @@ def auto_run(tmp_path_factory):
             pixels[..., (index + (number < 4 and not index)) % 3] += 160
             (root / "data" / name).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(root / "data" / name / f'"><img src=x {number}.png')
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raytune_reg.execution.ray.tuner.run_on_ray", lambda searches, *_: run_in_process(*searches))
-        return raytune_reg.tune(data=root / "data", out=root / "run", trials=5, epochs=2, **TINY_MODEL)
+    return raytune_reg.tune(data=root / "data", out=root / "run", trials=5, epochs=2, **TINY_MODEL)
 
 
 def test_auto_is_the_default_and_runs_its_three_stages(auto_run):
@@ -278,9 +290,11 @@ def test_a_soup_is_the_mean_of_its_trials_and_scores_what_was_reported(data, tmp
     assert (refitted.summary["refit_epochs"], refitted.summary["epochs_trained"]) == (1, 4 * 2 + 1)
 
 
-def test_without_time_for_the_labels_a_run_still_ends_in_time(data):
-    space = load_space(tiny(data), {"search.time_budget": 1})
-    assert not run.deadlines(space, load_inputs(space.default), planning.time.time())[0]
+@pytest.mark.parametrize(("seconds", "audited"), [(1000, True), (60, False)])
+def test_the_audit_is_left_out_where_it_would_take_much_of_the_budget(data, monkeypatch, seconds, audited):
+    monkeypatch.setattr(Budget, "seconds_to_score", lambda *_: 0.5)
+    space = load_space(tiny(data), {})
+    assert Budget(load_inputs(space.default), 0, seconds, clock=lambda: 0).affords_audit(space) == audited
 
 
 def test_onnx_predicts_what_the_run_does(finished_run, tmp_path):

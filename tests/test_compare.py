@@ -12,11 +12,9 @@ from support import cli, config_file, events, tiny, write_images
 import raytune_reg
 from raytune_reg import UserError, methods
 from raytune_reg.config import files
-from raytune_reg.execution.local import run_in_process
 from raytune_reg.execution.ray.cluster import ray_session
 from raytune_reg.pipeline.noise import predict_labels
 from raytune_reg.studies import score_tables, statistics
-from raytune_reg.studies.compare import comparison
 from raytune_reg.studies.compare.experiment import plan_cells
 
 TINY_MODEL = {"name": "test_resnet", "pretrained": False, "image_size": 32}
@@ -82,12 +80,7 @@ def test_with_injected_noise_a_run_reports_how_well_it_relabels(data, tmp_path):
     np.testing.assert_allclose(table.precision, table.right / table.changed)
 
 
-def test_auto_is_compared_with_its_probe_and_finish(data, tmp_path, monkeypatch):
-    def here(searches, address, note, conclude):
-        run_in_process(*searches)
-        conclude(*searches)
-
-    monkeypatch.setattr(comparison, "run_on_ray", here)
+def test_auto_is_compared_with_its_probe_and_finish(data, tmp_path):
     model = {"model": "test_resnet", "image_size": 32, "overrides": {"model.pretrained": False}}
     raytune_reg.compare(["auto"], data=data, seeds=1, trials=1, epochs=2, out=tmp_path, quiet=True, **model)
     summary = json.loads(next(tmp_path.rglob("summary.json")).read_text())

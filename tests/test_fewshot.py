@@ -224,7 +224,7 @@ def test_the_class_in_the_docs_gives_the_same_episodes_on_ray_and_exports(classe
 
     for name in "my_backbone.py", "my_helper.py":
         (tmp_path / name).unlink()
-    monkeypatch.setattr(scoring, "RAY_SECONDS", 0)
+    monkeypatch.setattr(scoring, "RAY_START_SECONDS", 0)
     monkeypatch.setattr(scoring, "_SECONDS_PER_CHUNK", 0)
     monkeypatch.setattr("raytune_reg.reporting.terminal.Terminal.note", lambda _, text, style=None: notes.append(text))
     notes = []

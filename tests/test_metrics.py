@@ -5,7 +5,15 @@ from sklearn import metrics as reference
 from support import events, tiny
 
 import raytune_reg
-from raytune_reg.tasks import metrics, val_scores, val_statistics
+from raytune_reg.tasks import metrics, task_for, val_scores, val_statistics
+
+
+def measure(metric, logits, labels):
+    return metrics.measure(task_for(multi_label=labels.ndim > 1), metric, logits, labels)
+
+
+def validation(logits, labels, metric):
+    return val_scores.validate(task_for(multi_label=labels.ndim > 1), metric, logits, labels)
 
 
 def outputs(seed, count=60, *, multi_label=False):
@@ -28,31 +36,29 @@ def test_each_metric_is_scikit_learns(seed):
         "macro_f1": reference.f1_score(labels, logits.argmax(1), average="macro"),
         "auroc": reference.roc_auc_score(labels, logits.softmax(1), multi_class="ovr"),
     }
-    assert {name: metrics.measure(name, logits, labels).value for name in expected} == pytest.approx(expected)
+    assert {name: measure(name, logits, labels).value for name in expected} == pytest.approx(expected)
     logits, flags = outputs(seed, multi_label=True)
     expected = {
         "accuracy": reference.accuracy_score(flags, logits > 0),
         "macro_f1": reference.f1_score(flags, logits > 0, average="macro"),
         "auroc": reference.roc_auc_score(flags, logits),
     }
-    assert {name: metrics.measure(name, logits, flags).value for name in expected} == pytest.approx(expected)
+    assert {name: measure(name, logits, flags).value for name in expected} == pytest.approx(expected)
 
 
 def test_a_label_that_all_or_none_have_is_left_out_of_the_mean_auroc():
     logits, flags = outputs(0, multi_label=True)
     flags[:, 0], flags[:, 1] = True, False
-    assert metrics.measure("auroc", logits, flags).value == pytest.approx(
-        reference.roc_auc_score(flags[:, 2:], logits[:, 2:])
-    )
-    assert metrics.measure("auroc", logits, flags).by_class[:2] == [None, None]
-    assert val_scores.validation(logits[:, :2], flags[:, :2], "auroc").scores.tolist() == [0.5] * 60
+    assert measure("auroc", logits, flags).value == pytest.approx(reference.roc_auc_score(flags[:, 2:], logits[:, 2:]))
+    assert measure("auroc", logits, flags).by_class[:2] == [None, None]
+    assert validation(logits[:, :2], flags[:, :2], "auroc").scores.exact.tolist() == [0.5] * 60
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "macro_f1", "auroc"])
 def test_pseudo_values_average_to_the_metric_and_its_interval_covers_the_truth(metric):
-    truth, covered, widths, found = metrics.measure(metric, *outputs(0, 100_000)).value, 0, [], []
+    truth, covered, widths, found = measure(metric, *outputs(0, 100_000)).value, 0, [], []
     for seed in range(1, 101):
-        val = val_scores.validation(*outputs(seed, 200), metric)
+        val = validation(*outputs(seed, 200), metric)
         estimate, low, high = val_statistics.corrected_score(val.scores, [])
         assert estimate == pytest.approx(val.scalars[f"val/{metric}"], abs=1e-6)
         covered, widths, found = covered + (low < truth < high), [*widths, high - low], [*found, estimate]
@@ -66,20 +72,18 @@ def test_pseudo_values_are_the_jackknifes(metric, multi_label):
     logits, labels = outputs(1, 12, multi_label=multi_label)  # with classes of one image
     rests = (torch.arange(12) != image for image in range(12))
     without, found = (
-        np.array([metrics.measure(metric, logits[r], labels[r]).value for r in rests]),
-        metrics.measure(metric, logits, labels),
+        np.array([measure(metric, logits[r], labels[r]).value for r in rests]),
+        measure(metric, logits, labels),
     )
-    np.testing.assert_allclose(found.pseudo_values, found.value + 11 * (without.mean() - without), atol=1e-12)
+    values = metrics.pseudo_values(task_for(multi_label=multi_label), metric, logits, labels)
+    np.testing.assert_allclose(values, found.value + 11 * (without.mean() - without), atol=1e-12)
 
 
 def test_one_val_image_of_each_class_is_no_certainty():
     labels, guesses = torch.arange(50), torch.eye(50)
     one, other = guesses[labels.where(labels < 30, 0)], guesses[labels.where(labels >= 19, 49)]  # 30 and 31 right
     for metric in "balanced_accuracy", "macro_f1":
-        assert (
-            val_statistics.choose([val_scores.validation(logits, labels, metric).scores for logits in (one, other)])
-            == 0
-        )
+        assert val_statistics.choose([validation(logits, labels, metric).scores for logits in (one, other)]) == 0
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "macro_f1", "auroc"])

@@ -9,7 +9,7 @@ from support import CLASSES, tiny
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.features.embedding import Embedder
+from raytune_reg.features.embedder import Embedder
 from raytune_reg.models.folding import for_inference
 from raytune_reg.models.loading import create_classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
@@ -73,8 +73,8 @@ def test_the_copy_for_inference_has_no_batch_norm_and_the_same_outputs(family):
 
 def test_a_backbone_whose_stages_give_no_maps_is_probed_on_its_features():
     model = create_classifier(ModelSettings(name="pit_ti_224", pretrained=False, image_size=64), list(CLASSES), 0)
-    seen = Embedder(model, "cpu").of_inputs(np.zeros((2, 64, 64, 3), np.uint8))
-    assert (seen.features.shape, seen.earlier) == ((2, 256), [])
+    seen = Embedder(model, "cpu").embed(np.zeros((2, 64, 64, 3), np.uint8))
+    assert [block.shape for block in seen.blocks] == [(2, 256)]
 
 
 def test_the_stages_of_a_resnet_are_its_layers():

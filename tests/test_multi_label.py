@@ -15,7 +15,7 @@ from support import make_trainer, run_epochs, tiny
 
 import raytune_reg
 from raytune_reg import UserError, methods
-from raytune_reg.audit.multi_label_noise import infer_wrong_flags
+from raytune_reg.audit.multi_label_noise import infer_errors
 from raytune_reg.data.samples import load_samples
 from raytune_reg.settings import DataSettings
 
@@ -197,10 +197,10 @@ def test_clean_flags_are_left_alone_and_plain_errors_are_found(strength):
     torch.manual_seed(0)
     truth = torch.rand(2000, 8) < torch.linspace(0.02, 0.6, 8)
     scores = strength * truth + torch.randn(2000, 8)
-    assert infer_wrong_flags(scores, truth).suspects.float().mean() < 0.02
+    assert infer_errors(scores, truth).suspects.float().mean() < 0.02
     flipped = (torch.rand(2000, 8) < 0.015) & (strength == 6)
-    beliefs = infer_wrong_flags(scores, truth ^ flipped)
-    mended = beliefs.suspects & (beliefs.alternatives == truth).all(1)
+    audit = infer_errors(scores, truth ^ flipped)
+    mended = audit.suspects & (audit.alternatives == truth).all(1)
     assert mended.sum() >= 0.6 * flipped.any(1).sum()
 
 

@@ -8,13 +8,14 @@ from support import assert_every_trial_accounted_for, curves, events, tiny, unin
 
 import raytune_reg
 from raytune_reg.config.loading import load_space
+from raytune_reg.execution.trial_loop import run_job
 from raytune_reg.pipeline.inputs import load_inputs
 from raytune_reg.runs import run_folder
 from raytune_reg.runs.events import EpochDone
 from raytune_reg.runs.store import Store
 from raytune_reg.search import prefix_sharing
 from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.job import run_job
+from raytune_reg.search.jobs import is_finished
 from raytune_reg.training.ranks import Ranks
 
 # The first binds at once, the second in a later epoch, and the others never.
@@ -43,7 +44,7 @@ class Search:
 
     def run(self, epochs=10**9):
         chance, search, active = random.Random(0), self.coordinator, {}
-        while not search.finished and self.history.epochs_trained < epochs:
+        while not is_finished(search) and self.history.epochs_trained < epochs:
             while len(active) < self.workers and (job := search.next_job()):
                 active[job.trial] = (
                     job,

@@ -1,45 +1,17 @@
-"""For multi-label data: from scores that have not seen an image's labels to a belief about each yes and no."""
-
-from dataclasses import dataclass
+"""Infers which yes or no of multi-label data is wrong, from scores that have not seen the image's labels."""
 
 import torch
 from torch import Tensor
 
-from raytune_reg.audit.label_noise import SUSPECT_ABOVE
+from raytune_reg.audit.findings import SUSPECT_ABOVE, LabelAudit
 
 _RATES = (0.002, 0.01, 0.025, 0.05, 0.1, 0.2)
 _EVIDENCE = 2.0
-"""In log likelihood, what each step up in the rate must gain."""
+"""The log likelihood that each higher rate of errors must gain over the one before."""
 _STEPS, _RIDGE = 10, 0.1
 
 
-@dataclass(frozen=True)
-class FlagBeliefs:
-    wrong: Tensor
-    """[images, labels]: the probability that the given yes or no is wrong."""
-    labels: Tensor
-    transition = None
-
-    @property
-    def posterior(self) -> Tensor:
-        """What training starts from. It keeps the given labels."""
-        return self.labels.float()
-
-    @property
-    def doubts(self) -> Tensor:
-        return self.wrong.amax(1)
-
-    @property
-    def suspects(self) -> Tensor:
-        return self.doubts > SUSPECT_ABOVE
-
-    @property
-    def alternatives(self) -> Tensor:
-        """With the most doubtful choice reversed, and any other that is suspect."""
-        return self.labels ^ ((self.wrong > SUSPECT_ABOVE) | (self.wrong == self.doubts[:, None]))
-
-
-def infer_wrong_flags(scores: Tensor, labels: Tensor) -> FlagBeliefs:
+def infer_errors(scores: Tensor, labels: Tensor) -> LabelAudit:
     """A true yes follows a logistic regression on the label's score. One rate of errors holds for all labels."""
     standard = (scores - scores.mean(0)) / scores.std(0).clamp(min=1e-12)
     inputs, given = torch.stack([standard, torch.ones_like(standard)], 2), labels.float()
@@ -55,7 +27,10 @@ def infer_wrong_flags(scores: Tensor, labels: Tensor) -> FlagBeliefs:
         either = right + wrong + 1e-12
         if (evidence := either.log().sum().item() - _EVIDENCE * steps_up) > best[0]:
             best = evidence, wrong / either
-    return FlagBeliefs(best[1], labels)
+    wrong = best[1]
+    worst = wrong.amax(1)
+    # The alternative reverses the most doubtful yes or no, and any other that is suspect.
+    return LabelAudit(labels, given, worst, labels ^ ((wrong > SUSPECT_ABOVE) | (wrong == worst[:, None])), None)
 
 
 def _fit(inputs: Tensor, given: Tensor, missed: Tensor, added: Tensor, slopes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
-"""Heads on frozen features."""
+"""Probes: cheap models that are fitted to frozen features."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +11,11 @@ _PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
 _BANDWIDTH = 1.5
 _LEAST_LANDMARKS = 1024
 _WORK = 3e10
-"""Images × landmarks², which is about a second."""
+"""The limit on images × landmarks², which takes about a second."""
 
 
 def fit_head(features: Tensor, targets: Tensor, penalty: float, multi_label: bool = False) -> tuple[Tensor, Tensor]:
-    """The weight and bias of a ridge-penalised logistic regression on soft targets."""
+    """Return the weight and bias of a ridge-penalised logistic regression on soft targets."""
     centre = features.mean(0)
     scale = (features - centre).norm(dim=1).mean().clamp(min=1e-12)
     inputs = (features - centre) / scale
@@ -45,8 +46,8 @@ class KernelRidge:
     One eigendecomposition gives every such fold, for any penalty and targets. Large sets use Nyström's landmarks.
     """
 
-    def __init__(self, blocks: list[Tensor]) -> None:
-        """Each block of features counts alike."""
+    def __init__(self, blocks: Sequence[Tensor]) -> None:
+        """Each block of features gets the same weight in the kernel."""
         points = F.normalize(torch.cat([_standardised(block) for block in blocks], 1))
         count = max(_LEAST_LANDMARKS, int(math.sqrt(_WORK / len(points))))
         landmarks = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:count]]
@@ -63,10 +64,16 @@ class KernelRidge:
         return (fitted - leverage * targets) / (1 - leverage).clamp(min=1e-3)
 
     def best_penalty(self, targets: Tensor) -> tuple[float, float]:
-        """The least mean squared error, and the penalty that gives it."""
+        """Return the least mean squared error, and the penalty that gives it."""
         return min(
             (F.mse_loss(self.leave_one_out(targets, penalty), targets).item(), penalty) for penalty in _PENALTIES
         )
+
+
+def best_ridge(blocks: Sequence[Tensor], targets: Tensor) -> tuple[float, float, KernelRidge]:
+    """Fit the last block alone and all blocks together. Return the better one's error, penalty and model."""
+    ridges = map(KernelRidge, [blocks[-1:], blocks] if len(blocks) > 1 else [blocks])
+    return min(((*ridge.best_penalty(targets), ridge) for ridge in ridges), key=lambda fit: fit[0])
 
 
 def _kernel(points: Tensor, landmarks: Tensor) -> Tensor:
@@ -74,6 +81,6 @@ def _kernel(points: Tensor, landmarks: Tensor) -> Tensor:
 
 
 def _standardised(features: Tensor) -> Tensor:
-    """Part of the way, so that a feature that hardly varies is not blown up."""
+    """Standardise only in part, so that a feature that hardly varies is not blown up."""
     deviations = features.std(0, correction=0)
     return F.normalize((features - features.mean(0)) / (deviations + 0.3 * deviations.mean() + 1e-12))

@@ -34,10 +34,8 @@ def root() -> Path:
 def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
     """The folder that `build` has filled for this key, now or in an earlier run. It stays while this process lives."""
     entries, room = root() / "entries", _limit()
-    folder = entries / f"{kind}-{hashlib.sha256(repr((_LAYOUT, key)).encode(errors='surrogatepass')).hexdigest()[:24]}"
-    lock = filelock.FileLock(entries / ".lock")
-    with lock, suppress(FileNotFoundError):
-        _mark_used(folder)
+    folder, lock = entries / f"{kind}-{fingerprint(key)}", filelock.FileLock(entries / ".lock")
+    if hold(folder):
         return folder
     with tempfile.TemporaryDirectory(prefix=f"{_BUILDING}{os.getpid()}-", dir=entries) as scratch:
         staged = Path(scratch, "entry")
@@ -50,6 +48,23 @@ def entry(kind: str, key: object, build: Callable[[Path], object]) -> Path:
             _mark_used(folder)
             _trim(entries, room)
     return folder
+
+
+def entries(kind: str) -> list[Path]:
+    """List the entries of a kind. Any may be evicted until it is held."""
+    return sorted((root() / "entries").glob(f"{kind}-*"))
+
+
+def hold(folder: Path) -> bool:
+    """Keep an entry from being evicted while this process lives. Return whether it exists."""
+    with filelock.FileLock(folder.parent / ".lock"), suppress(FileNotFoundError):
+        _mark_used(folder)
+        return True
+    return False
+
+
+def fingerprint(key: object) -> str:
+    return hashlib.sha256(repr((_LAYOUT, key)).encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def discard(folder: Path) -> None:

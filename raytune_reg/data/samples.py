@@ -1,5 +1,6 @@
 """The one table of a run: each image, or text, with its label and split."""
 
+import hashlib
 import itertools
 import os
 import textwrap
@@ -34,7 +35,7 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """path, label, split, the survey's columns and `group`, which duplicates share. An id is a position in a split."""
+    """Its columns are path, label, split, those of the survey, `group`, which duplicates share, and `id`."""
     skipped: list[str]
     true_train_labels: Labels
     """Before any noise was injected. Only reports may use them."""
@@ -53,7 +54,7 @@ class Samples:
 
     def stored(self) -> pa.Table:
         """What a run folder keeps."""
-        table = self.table.select(_STORED_COLUMNS + ["text"] * self.is_text)
+        table = self.table.select(_STORED_COLUMNS + ["text"] * self.is_text + ["id"])
         return table.replace_schema_metadata({_MULTI_LABEL: b"true"} if self.multi_label else None)
 
     def count(self, split: str) -> int:
@@ -67,6 +68,10 @@ class Samples:
 
     def column(self, split: str, name: str) -> pa.ChunkedArray:
         return self.table[name].filter(pc.equal(self.table["split"], split))
+
+    def rows(self, splits: Sequence[str]) -> pa.Table:
+        """Return the samples of these splits, one split after another. Arrays about them have the same order."""
+        return pa.concat_tables(self.table.filter(pc.field("split") == split) for split in splits)
 
     def with_labels(self, split: str, labels: Labels) -> "Samples":
         names = pa.array(label_sets.decode(labels, self.classes), pa.string())
@@ -128,9 +133,15 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
             raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
     for position, column in enumerate([paths, names, splits.tolist()]):
         table = table.add_column(position, _STORED_COLUMNS[position], pa.array(column, pa.string()))
-    table = table.append_column("group", pa.array(groups)).combine_chunks()
+    table = with_ids(table.append_column("group", pa.array(groups))).combine_chunks()
     truth = label_sets.encode(table["label"].filter(splits == "train"), classes, listing.multi_label)
     return Samples(listing.root, classes, table, listing.skipped, truth, listing.multi_label, relabelled, dropped)
+
+
+def with_ids(table: pa.Table) -> pa.Table:
+    """Add `id`, a hash of the path. It stays the same when other samples come or go, or a label or split changes."""
+    paths = (path.encode(errors="surrogatepass") for path in table["path"].to_pylist())
+    return table.append_column("id", pa.array([hashlib.blake2b(path, digest_size=8).hexdigest() for path in paths]))
 
 
 def full_paths(root: Path, paths: Sequence[str]) -> list[str]:

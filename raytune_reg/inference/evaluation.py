@@ -1,7 +1,6 @@
 """Scores an exported model on labelled data."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 import torch
@@ -14,9 +13,9 @@ from raytune_reg.data.sources import resolver
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.inference.prediction import logits_in_chunks
 from raytune_reg.models.classifier import Classifier, TextClassifier
-from raytune_reg.runs.export import stored_summary
 from raytune_reg.runs.run_folder import stored_samples
 from raytune_reg.runs.store import Store
+from raytune_reg.runs.summary import Summary, read_summary
 from raytune_reg.settings import DataSettings
 from raytune_reg.tasks import metrics
 
@@ -62,8 +61,8 @@ class Evaluation:
 
 def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
     """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
-    summary, as_trained = stored_summary(run), {"multi_label": model.multi_label}
-    own = validate(DataSettings, summary.get("best_config", {}).get("data", {}), "data.")
+    summary, as_trained = read_summary(run), {"multi_label": model.task.multi_label}
+    own = validate(DataSettings, summary["best_config"]["data"] if summary else {}, "data.")
     if own.path == settings.path:  # the run's own table is read as the run read it
         keys = {"columns", "image_folder", "case_variants"} - settings.model_fields_set
         as_trained |= {key: getattr(own, key) for key in keys}
@@ -71,22 +70,25 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     noun = "texts" if isinstance(model, TextClassifier) else "images"
     if listing.is_text != (noun == "texts"):
         raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
-    listing, trained_on = _as_the_run_knew_it(listing, run, summary)
+    listing, trained_on = _as_the_run_knew_it(listing, run, summary, own)
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{settings.path}: has no '{split}' split.")
     split = split or next((name for name in ("test", "val", "train") if name in present), None)
     listing = replace(listing, files=[file for file in listing.files if file.split == split])
     names = pa.array(samples.known_labels(listing, model.classes, "the model"), pa.string())
-    labels = torch.from_numpy(label_sets.encode(names, model.classes, model.multi_label))
+    labels = torch.from_numpy(label_sets.encode(names, model.classes, model.task.multi_label))
     parts, errors = zip(*logits_in_chunks(model, items := _contents(listing)), strict=True)
     decoding.refuse_unreadable(items, [error for chunk in errors for error in chunk])
     logits = torch.cat(parts)
-    recalls, areas = metrics.measure("balanced_accuracy", logits, labels), metrics.measure("auroc", logits, labels)
+    recalls, areas = (
+        metrics.measure(model.task, "balanced_accuracy", logits, labels),
+        metrics.measure(model.task, "auroc", logits, labels),
+    )
     return Evaluation(
-        accuracy=metrics.measure("accuracy", logits, labels).value,
-        balanced_accuracy=None if model.multi_label else recalls.value,
-        macro_f1=metrics.measure("macro_f1", logits, labels).value,
+        accuracy=metrics.measure(model.task, "accuracy", logits, labels).value,
+        balanced_accuracy=None if model.task.multi_label else recalls.value,
+        macro_f1=metrics.measure(model.task, "macro_f1", logits, labels).value,
         auroc=areas.value,
         images=len(items),
         trained_on=sum(file.path in trained_on for file in listing.files),
@@ -103,7 +105,9 @@ def _contents(listing: Listing) -> list[str]:
     return samples.full_paths(listing.root, [file.path for file in listing.files])
 
 
-def _as_the_run_knew_it(listing: Listing, run: Store, summary: dict[str, Any]) -> tuple[Listing, set[str]]:
+def _as_the_run_knew_it(
+    listing: Listing, run: Store, summary: Summary | None, own: DataSettings
+) -> tuple[Listing, set[str]]:
     """The run's own data gets its splits and corrections. Also returns the paths that the model has trained on."""
     stored, files = stored_samples(run), listing.files
     if not stored:
@@ -116,9 +120,9 @@ def _as_the_run_knew_it(listing: Listing, run: Store, summary: dict[str, Any]) -
     in_run = {path: by_both.get((path, digest)) or by_digest.get(digest) for path, digest in digests.items()}
     if all(in_run.values()) and "train" in in_run.values():
         files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
-        if summary.get("best_config", {}).get("data", {}).get("corrections") and known["path"] == list(in_run):
+        if own.corrections and known["path"] == list(in_run):
             corrected = zip(files, known["label"], known["split"], strict=True)
             files = [file._replace(label=label, split=split) for file, label, split in corrected]
-    seen = ("train", "val") if summary.get("trained_on_val") else ("train",)
+    seen = ("train", "val") if summary and summary["trained_on_val"] else ("train",)
     trained = {digest for _, digest, split in rows if split in seen}
     return replace(listing, files=files), {path for path, digest in digests.items() if digest in trained}

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from raytune_reg.errors import SearchFailed, UserError, first_line
 from raytune_reg.models.classifier import Classifier, TextClassifier
-from raytune_reg.tasks.choices import probabilities
 
 _TOLERANCE = 1e-3
 
@@ -47,19 +46,14 @@ def export_onnx(model: Classifier, file: Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise SearchFailed(f"torch cannot export this model to ONNX: {first_line(error)}") from None
     assert program
-    about |= {"label_names": model.classes, "multi_label": model.multi_label}
+    about |= {"label_names": model.classes, "multi_label": model.task.multi_label}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
     content = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     with torch.no_grad():
         theirs = torch.from_numpy(np.asarray(session.run(None, {name: images.numpy()})[0]))
-        gap = (
-            (probabilities(theirs, model.multi_label) - probabilities(module(images), model.multi_label))
-            .abs()
-            .max()
-            .item()
-        )
+        gap = (model.task.probabilities(theirs) - model.task.probabilities(module(images))).abs().max().item()
     if not gap < _TOLERANCE:
         raise SearchFailed(f"onnxruntime and torch differ by {gap:.2g} in a probability, so {file} was not written.")
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,6 @@ from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.runs import tables
 from raytune_reg.settings import DataSettings, local_path
-from raytune_reg.tasks import choices
 from raytune_reg.training.forward import compute_outputs
 
 _COLUMNS = ("label", "confidence", "error")
@@ -65,9 +64,11 @@ def predict_all(model: Classifier, inputs: Sequence[str | Path], settings: DataS
         first, (names, items) = "path", collect_files(inputs, settings)
     parts, errors = [], []
     for logits, causes in logits_in_chunks(model, items):
-        chances = choices.probabilities(logits, model.multi_label)
+        chances = model.task.probabilities(logits)
         parts.append(
-            _every_label(chances, model.classes) if model.multi_label else _best_classes(chances, model.classes, top_k)
+            _every_label(chances, model.classes)
+            if model.task.multi_label
+            else _best_classes(chances, model.classes, top_k)
         )
         errors += causes
     table = pd.concat(parts, ignore_index=True).where(pd.Series(errors).isna(), axis=0)

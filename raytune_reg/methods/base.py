@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.settings import TrainSettings
-from raytune_reg.tasks.choices import Criterion
-from raytune_reg.tasks.choices import cross_entropy as cross_entropy
+from raytune_reg.tasks.task import Criterion
+from raytune_reg.tasks.task import cross_entropy as cross_entropy
 
 
 @dataclass(frozen=True)
@@ -58,13 +57,6 @@ class Batch:
 
     def loss(self, logits: Tensor) -> Tensor:
         return (self.criterion(logits, self.targets) * self.weights).mean()
-
-
-def one_hot(labels: Tensor, logits: Tensor) -> Tensor:
-    """Unlike torch's, it checks no value on the host. Multi-label rows are targets already."""
-    if labels.ndim > 1:
-        return labels.to(logits)
-    return torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
 
 
 class Method(nn.Module):

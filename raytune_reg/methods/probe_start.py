@@ -7,7 +7,7 @@ Formula: with the probe's posterior q over the true class, the target is q^`shar
 Paper: none. Starting from a fitted head follows Kumar et al., "Fine-Tuning can Distort Pretrained Features and
     Underperform Out-of-Distribution", 2022.
 Ranges: `sharpness` 1 to 3, `power` 0 to 3.
-Departures: none. `pipeline/probing.py` has the probe.
+Departures: none. `audit/labels.py` has the probe.
 """
 
 from dataclasses import replace
@@ -25,7 +25,7 @@ class ProbeStart(Method):
         assert setup.probe
         posterior = setup.model.mean.new_tensor(setup.probe.posterior)
         self.targets, self.trust = posterior, posterior.new_ones(len(posterior))
-        if not setup.model.multi_label:
+        if not setup.model.task.multi_label:
             self.targets = (settings.sharpness * posterior.log()).softmax(1)
             self.trust = posterior.amax(1) ** settings.power
         self.trust /= self.trust.mean()

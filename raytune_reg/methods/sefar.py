@@ -17,10 +17,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raytune_reg import randomness
-from raytune_reg.methods.base import Batch, Method, Setup, one_hot
+from raytune_reg.methods.base import Batch, Method, Setup
 from raytune_reg.methods.settings import SefarSettings
 from raytune_reg.models import kernel_bounds
-from raytune_reg.tasks.choices import as_choices
 
 
 class Sefar(Method):
@@ -48,7 +47,7 @@ class Sefar(Method):
         settings = self.settings
         sparse_logits = self.head(batch.features * self._masks(batch.ids))
         student, teacher = (
-            as_choices(logits / settings.temperature, self.setup.model.multi_label).log_softmax(1)
+            self.setup.model.task.softmax_logits(logits / settings.temperature).log_softmax(1)
             for logits in (batch.logits, sparse_logits.detach())
         )
         if settings.divergence == "kl":
@@ -65,7 +64,7 @@ class Sefar(Method):
         logits, features = map(torch.cat, zip(*outputs, strict=True))
         sparse, targets = (
             kernel_bounds.masked(features, self.settings.sparsity),
-            one_hot(self.setup.labels[ids], logits),
+            model.task.targets(self.setup.labels[ids], logits),
         )
         return dict(zip(("R1", "R2"), kernel_bounds.kernel_bounds(features, sparse, targets), strict=True))
 

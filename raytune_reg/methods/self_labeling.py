@@ -13,8 +13,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy, one_hot
+from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy
 from raytune_reg.methods.settings import SelfLabelingSettings
+from raytune_reg.tasks import SINGLE_LABEL
 
 
 class SelfLabeling(Method):
@@ -36,7 +37,7 @@ class SelfLabeling(Method):
         self.coldness.fill_(coldness)
 
     def revise(self, batch: Batch) -> Batch:
-        targets = one_hot(self._correct(batch.ids, batch.logits), batch.logits)
+        targets = SINGLE_LABEL.targets(self._correct(batch.ids, batch.logits), batch.logits)
         losses = cross_entropy(batch.logits, targets)
         # A softmax scaled to a mean of 1, written out so that equal weights are exactly 1.
         trust = ((losses.min() - losses) * self.coldness).exp()

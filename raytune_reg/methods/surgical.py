@@ -14,7 +14,6 @@ import torch
 from raytune_reg.methods.base import Method, Setup
 from raytune_reg.methods.settings import SurgicalSettings
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
-from raytune_reg.tasks import choices
 
 _PROBE_IMAGES = 64
 
@@ -50,7 +49,7 @@ class Surgical(Method):
     def _gradient_ratios(self, weights: dict[str, torch.Tensor]) -> dict[str, float]:
         setup, tensors = self.setup, list(weights.values())
         ids = np.random.default_rng([setup.train.seed, self.epoch, 1]).permutation(len(setup.labels))
-        criterion = choices.for_task(choices.cross_entropy, setup.model.multi_label)
+        criterion = setup.model.task.loss()
         totals = [torch.zeros_like(weight) for weight in tensors]
         for images, labels in setup.batches(torch.from_numpy(ids[:_PROBE_IMAGES])):
             loss = criterion(setup.model.eval()(images).logits, labels).sum()

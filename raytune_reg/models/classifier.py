@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.models.text_mlp import TextMlp
+from raytune_reg.tasks import SINGLE_LABEL, Task
 
 
 class Outputs(NamedTuple):
@@ -19,12 +20,12 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, net: nn.Module, classes: list[str], image_size: int, multi_label: bool = False) -> None:
+    def __init__(self, net: nn.Module, classes: list[str], image_size: int, task: Task = SINGLE_LABEL) -> None:
         super().__init__()
         self.net: Any = net
         self.classes = classes
         self.image_size = image_size
-        self.multi_label = multi_label
+        self.task = task
         preprocessing = timm.data.resolve_model_data_config(net)
         self.interpolation: str = preprocessing["interpolation"]
         for name in "mean", "std":
@@ -43,6 +44,12 @@ class Classifier(nn.Module):
 
     def head_parameters(self) -> set[Tensor]:
         return {parameter for layer in self.head for parameter in layer.parameters()}
+
+    @torch.no_grad()
+    def scale_logits(self, factor: float) -> None:
+        """Scale the head's own weights, so that the result is still an ordinary timm model."""
+        for parameter in self.head_parameters():
+            parameter.mul_(factor)
 
     @property
     def feature_width(self) -> int:
@@ -65,8 +72,8 @@ class Classifier(nn.Module):
 class TextClassifier(Classifier):
     """Takes sentence embeddings in place of pixels."""
 
-    def __init__(self, net: TextMlp, classes: list[str], image_size: int, multi_label: bool = False) -> None:
-        super().__init__(net, classes, image_size, multi_label)
+    def __init__(self, net: TextMlp, classes: list[str], image_size: int, task: Task = SINGLE_LABEL) -> None:
+        super().__init__(net, classes, image_size, task)
         self.mean, self.std = torch.zeros(1), torch.ones(1)
 
     @property
@@ -74,7 +81,7 @@ class TextClassifier(Classifier):
         return (self.net.embedding_width,)
 
 
-def wrap(net: nn.Module, classes: list[str], image_size: int, multi_label: bool) -> Classifier:
+def wrap(net: nn.Module, classes: list[str], image_size: int, task: Task) -> Classifier:
     if isinstance(net, TextMlp):
-        return TextClassifier(net, classes, image_size, multi_label)
-    return Classifier(net, classes, image_size, multi_label)
+        return TextClassifier(net, classes, image_size, task)
+    return Classifier(net, classes, image_size, task)

@@ -19,7 +19,7 @@ class HeadOnly(Classifier):
             parent = nn.Module()
             parent.add_module(name, net)
             net = parent  # type: ignore[assignment]
-        super().__init__(net, model.classes, model.image_size, model.multi_label)
+        super().__init__(net, model.classes, model.image_size, model.task)
 
     @property
     def head(self) -> list[nn.Linear | nn.Conv2d]:

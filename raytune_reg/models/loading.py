@@ -15,11 +15,12 @@ from raytune_reg.errors import UserError, did_you_mean, first_line
 from raytune_reg.models.classifier import Classifier, TextClassifier, wrap
 from raytune_reg.models.weight_files import load_backbone
 from raytune_reg.settings import ModelSettings
+from raytune_reg.tasks import SINGLE_LABEL, Task, task_for
 
 _OWN_CLASS = "A class of your own must be registered first: raytune-reg --import FILE.py COMMAND."
 
 
-def create_classifier(settings: ModelSettings, classes: list[str], seed: int, multi_label: bool = False) -> Classifier:
+def create_classifier(settings: ModelSettings, classes: list[str], seed: int, task: Task = SINGLE_LABEL) -> Classifier:
     """Downloads the weights if need be. The head is new, unless it was trained on these very classes."""
     _check_name(settings.name)
     with torch.random.fork_rng(devices=[]):
@@ -27,7 +28,7 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, mu
         net = _create_net(settings, len(classes))
         weights = settings.weights if hasattr(net, "pretrained_cfg") else _adopt(net, settings, len(classes))
         source = net.pretrained_cfg
-        model = wrap(net, classes, settings.image_size or source["input_size"][-1], multi_label)
+        model = wrap(net, classes, settings.image_size or source["input_size"][-1], task)
         if not model.head or any(len(layer.weight) != len(classes) for layer in model.head):
             raise UserError(f"model.name: the last linear layer of '{settings.name}' must have `num_classes` outputs.")
         if weights:
@@ -61,7 +62,7 @@ def save_classifier(model: Classifier, folder: Path) -> None:
     save_for_hf(
         model.net,
         str(folder),
-        model_config={"label_names": model.classes, "multi_label": model.multi_label},
+        model_config={"label_names": model.classes, "multi_label": model.task.multi_label},
         model_args={name: getattr(model.net, name) for name in spelled_out},
         data_config={"input_size": (3, size, size), "crop_pct": 1.0, "crop_mode": "center"},
         safe_serialization=True,
@@ -75,7 +76,7 @@ def load_classifier(folder: Path) -> Classifier:
         net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
         saved = json.loads((folder / "config.json").read_bytes())
         size = saved["pretrained_cfg"]["input_size"][-1]
-        return wrap(net, saved["label_names"], size, saved.get("multi_label", False)).eval()
+        return wrap(net, saved["label_names"], size, task_for(multi_label=saved.get("multi_label", False))).eval()
     except Exception as error:  # timm, json and safetensors each have their own
         hint = f" {_OWN_CLASS}" * str(error).startswith("Unknown model")
         raise UserError(f"{folder}: not a model that a run exported: {first_line(error)}{hint}") from None

@@ -1,4 +1,4 @@
-"""Fits a space to the kind of its data, or says why it cannot: images or texts, one label each or several."""
+"""Adapts a space to the kind of its data, or says why it cannot: images or texts, one label each or several."""
 
 from raytune_reg.config.loading import load_space, with_defaults
 from raytune_reg.config.space import Space
@@ -7,7 +7,7 @@ from raytune_reg.errors import UserError
 from raytune_reg.settings import TEXT_MODEL
 
 
-def fit_to_data(space: Space, samples: Samples) -> Space:
+def adapt_space(space: Space, samples: Samples) -> Space:
     if samples.is_text:
         if space.default.search.plan:
             raise UserError("search.plan: chooses among image models, and this data is text. Use --space text.")

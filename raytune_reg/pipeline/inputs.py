@@ -1,4 +1,7 @@
-"""The models, pixels, features and probes of a run, each made once and shared by the trials that need it."""
+"""The data stage: a run's samples, and the models, pixels, features and audits that its stages ask for.
+
+Each is made when it is first needed and then shared, because a space may search the model or the image size.
+"""
 
 import threading
 from collections.abc import Callable
@@ -11,23 +14,22 @@ import torch
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from raytune_reg.audit.label_noise import Beliefs
-from raytune_reg.audit.multi_label_noise import FlagBeliefs
+from raytune_reg.audit.findings import LabelAudit
+from raytune_reg.audit.labels import audit_labels
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
-from raytune_reg.data.images.decoding import Decoded, Squeezed, View
-from raytune_reg.data.samples import Samples, load_samples
+from raytune_reg.data.images.decoding import Decoded, Squeezed, View, decode_cached
+from raytune_reg.data.samples import Samples, full_paths, load_samples
 from raytune_reg.errors import UserError
-from raytune_reg.features import embedding
-from raytune_reg.features.embedding import Embedder, Embedding
+from raytune_reg.features.embedder import Embedder, Features
+from raytune_reg.features.store import FeatureStore
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.loading import backbone_digest, create_classifier
-from raytune_reg.pipeline import probing
 from raytune_reg.pipeline.noise import inject_noise
-from raytune_reg.runs.run_folder import RunFolder, open_run
-from raytune_reg.runs.store import Store
 from raytune_reg.settings import TEXT_MODEL
+from raytune_reg.tasks import task_for
+from raytune_reg.training import probe_start
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.trainer import TrialData
 
@@ -37,23 +39,24 @@ _Made = TypeVar("_Made")
 _MOST_KEPT = 32
 _MOST_VIEWS = 4
 _WORK_FOR_VIEWS = 2400 * 64**2 * 12e6
-"""In images × pixels × parameters: a few seconds of two cores."""
+"""The limit on images × pixels × parameters for augmented views. It takes two cores a few seconds."""
 
 TRAIN, TRAIN_AND_VAL = ("train",), ("train", "val")
 
 
 class Inputs:
     def __init__(self, config: Config, samples: Samples, classes: list[str] | None = None) -> None:
-        """The models' heads are for `classes`, if those are not the data's own."""
+        """Give `classes` if the models' heads are for other classes than the data's own."""
         self.seed = config.train.seed
         self.device = pick_device("cpu" if config.train.device == "cpu" else "auto")
-        """The driver's, which may have no GPU though its workers do."""
+        """The driver's device. It may have no GPU though the workers do."""
         self.samples, self.classes = samples, classes or samples.classes
+        self.task = task_for(multi_label=samples.multi_label)
         self._kept: LRUCache[Any, Any] = LRUCache(_MOST_KEPT)
         self._lock = threading.RLock()
 
     def prepare(self, space: Space) -> None:
-        """Loads what the space can ask for, so that a bad model or image shows before any trial."""
+        """Load what the space can ask for, so that a bad model or image shows before any trial."""
         if space.trials > 1 and not self.samples.count("val"):
             raise UserError("data.val_fraction: a search needs a val split to compare its trials on.")
         workers = space.default.search.workers_per_trial
@@ -64,15 +67,15 @@ class Inputs:
                 raise UserError("train.patience: early stopping needs a val split. Set it to null.")
             self.model(config)
         self.for_trial(space.default)
-        self.as_scored(space.default, "test")
+        self.as_scored(space.default, "test")  # only decoded, so that its time is not left for the end
 
     def model(self, config: Config) -> Classifier:
-        """The pretrained model. Copy it before changing it."""
+        """Return the pretrained model. Copy it before changing it."""
 
         def create() -> Classifier:
-            model = create_classifier(config.model, self.classes, self.seed, self.samples.multi_label)
+            model = create_classifier(config.model, self.classes, self.seed, self.task)
             if isinstance(model, TextClassifier) != self.samples.is_text:
-                hint = f" Use --space text, or --model {TEXT_MODEL}." * self.samples.is_text
+                hint = f" Use --space text, or --model {TEXT_MODEL}." if self.samples.is_text else ""
                 raise UserError(f"model.name: '{config.model.name}' cannot read {self.samples.noun}.{hint}")
             return model
 
@@ -81,13 +84,8 @@ class Inputs:
     def start_digest(self, config: Config) -> str:
         return self._once(config, "digest", lambda: backbone_digest(self.model(config)))
 
-    def open_run(self, store: Store, space: Space, started: float) -> RunFolder:
-        model = space.default.model
-        is_users = model.weights or model.name.startswith("local-dir:")
-        return open_run(store, space, self.samples, started, self.start_digest(space.default) if is_users else None)
-
     def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
-        """What a trial starts from, and its data. One that trains on val too has nothing to validate on."""
+        """Return the model that a trial starts from, and its data. If it trains on val, its val split is empty."""
         views = self._view_count(config, splits) if self.trains_on_features(config) else 0
         key = splits, config.needs_probe, self._mirrors(config), views, views > 1 and config.train.augment
         return self._once(config, ("trial", key), lambda: self._make_trial(config, splits, views))
@@ -96,7 +94,7 @@ class Inputs:
         return config.trains_head_only and len(self.model(config).head) == 1
 
     def as_scored(self, config: Config, split: str) -> NDArray[Any]:
-        """A split as the model takes it outside training: pixels, or sentence embeddings."""
+        """Return a split as the model takes it outside training: pixels, or sentence embeddings."""
         model = self.model(config)
         if isinstance(model, TextClassifier):
             return self._once(config, ("scored", split), lambda: self.samples.embed([split], model.net.encoder))
@@ -111,16 +109,31 @@ class Inputs:
     def labels(self, splits: tuple[str, ...]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([self.samples.labels(split) for split in splits]))
 
-    def beliefs(self, config: Config, splits: tuple[str, ...]) -> Beliefs | FlagBeliefs:
-        """About those splits' labels, from those splits alone."""
-        mirror = self._mirrors(config)
+    def features(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Features:
+        """Return what the frozen backbone gives for those splits. Only images that are new to it are embedded."""
 
-        def probe() -> Beliefs | FlagBeliefs:
-            seen = self.embedding(config, splits)
-            seen = embedding.averaged(seen, self.embedding(config, splits, mirrored=True)) if mirror else seen
-            return probing.probe_labels(seen, self.labels(splits), len(self.samples.classes))
+        def of_split(split: str) -> Features:
+            return self._once(config, ("features", split, mirrored), partial(self._embed, config, split, mirrored))
 
-        return self._once(config, ("beliefs", splits, mirror), probe)
+        return Features.concatenated(map(of_split, filter(self.samples.count, splits)))
+
+    def audit(self, config: Config, splits: tuple[str, ...]) -> LabelAudit:
+        """Audit the labels of those splits, with no other split in view."""
+        mirrors = self._mirrors(config)
+
+        def run_audit() -> LabelAudit:
+            features = self.features(config, splits)
+            if mirrors:
+                features = features.averaged_with(self.features(config, splits, mirrored=True))
+            return audit_labels(features.blocks, self.labels(splits), len(self.samples.classes))
+
+        return self._once(config, ("audit", splits, mirrors), run_audit)
+
+    def relabelling_scores(self, new_labels: dict[int, int]) -> dict[str, float]:
+        """Count how many of a method's new labels are the true ones behind injected noise."""
+        right = sum(int(self.samples.true_train_labels[row] == label) for row, label in new_labels.items())
+        scores = {"changed": float(len(new_labels)), "right": float(right)}
+        return scores | {"precision": right / len(new_labels)} if new_labels else scores
 
     def embedder(self, config: Config) -> Embedder:
         return self._once(config, "embedder", lambda: Embedder(self.model(config), self.device))
@@ -145,33 +158,41 @@ class Inputs:
 
         return self._once(config, splits, decode)
 
-    def embedding(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Embedding:
-        def embed(split: str) -> Embedding:
-            if split == "train" and not self.samples.is_text:
-                return self.embedder(config).of_training_images(self._training_images(config, TRAIN), mirrored=mirrored)
-            return self.embedder(config).of_inputs(self.as_scored(config, split), mirrored=mirrored)
+    def _embed(self, config: Config, split: str, mirrored: bool) -> Features:
+        model = self.model(config)
+        if isinstance(model, TextClassifier):  # its sentence embeddings are in the cache, and the rest is quick
+            return self.embedder(config).embed(self.as_scored(config, split))
+        view, rows = View(model.image_size, model.interpolation), self.samples.rows([split])
 
-        present = filter(self.samples.count, splits)
-        return embedding.joined(self._once(config, (s, mirrored), partial(embed, s)) for s in present)
+        def embed(positions: list[int]) -> Features:
+            new = rows.take(positions)
+            decoded = decode_cached(
+                full_paths(self.samples.root, new["path"].to_pylist()), new["digest"].to_pylist(), view
+            )
+            return self.embedder(config).embed(decoded.pixels, mirrored=mirrored)
+
+        weights = self.start_digest(config), model.mean.tolist(), model.std.tolist()
+        store = FeatureStore((config.model.name, config.model.args, weights, view, mirrored))
+        return store.get(rows["digest"].to_pylist(), embed)
 
     def _make_trial(self, config: Config, splits: tuple[str, ...], views: int) -> tuple[Classifier, TrialData]:
-        """With `views`, for the head alone."""
+        """Build a trial's model and data. If views > 0, it trains only the head, on that many cached feature views."""
         model, held_out = self.model(config), self.samples.count("val") * ("val" not in splits)
         labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
         if views:
             features = self._feature_views(config, splits, views)
-            val = self.embedding(config, ("val",)).features.numpy() if held_out else features[0, :0]
+            val = self.features(config, ("val",)).final.numpy() if held_out else features[0, :0]
             model, data = HeadOnly(model), TrialData(features, labels, val, val_labels)
         else:
             val = self.as_scored(config, "val")[:held_out]
             data = TrialData(self.as_trained(config, splits), labels, val, val_labels)
         if not config.needs_probe:
             return model, data
-        seen, posterior = self.embedding(config, splits).features, self.beliefs(config, splits).posterior
-        return probing.start_from_probe(model, data, seen, posterior, self.device)
+        final, posterior = self.features(config, splits).final, self.audit(config, splits).posterior
+        return probe_start.start_from_probe(model, data, final, posterior, self.device)
 
     def _view_count(self, config: Config, splits: tuple[str, ...]) -> int:
-        """The plain view, and as many augmented ones as are cheap."""
+        """Count the plain view, and as many augmented ones as are cheap."""
         if self.samples.is_text or not config.train.augment.does_anything:
             return 1
         model, images = self.model(config), sum(map(self.samples.count, splits))
@@ -179,9 +200,9 @@ class Inputs:
         return min(_MOST_VIEWS, 1 + int(_WORK_FOR_VIEWS / work))
 
     def _feature_views(self, config: Config, splits: tuple[str, ...], count: int) -> NDArray[np.float32]:
-        embed, augment = self.embedder(config).of_training_images, config.train.augment
-        others = (embed(self._training_images(config, splits), augment, view).features for view in range(1, count))
-        return np.stack([self.embedding(config, splits).features, *others])
+        embed, augment = self.embedder(config).embed_augmented, config.train.augment
+        others = (embed(self._training_images(config, splits), augment, view).final for view in range(1, count))
+        return np.stack([self.features(config, splits).final, *others])
 
 
 def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:

@@ -20,7 +20,7 @@ from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_result, sh
 from raytune_reg.runs import tables
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.runs.store import Store
-from raytune_reg.tasks import metrics
+from raytune_reg.tasks import metrics, task_for
 
 FILE = "report.html"
 
@@ -83,12 +83,13 @@ def set_last_section(store: Store, section: str) -> None:
 
 
 def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
+    task = task_for(multi_label=samples.multi_label)
     given, names = torch.from_numpy(samples.labels(split)), np.array(samples.classes, object)
-    right, images, predicted = (counts.numpy() for counts in metrics.class_counts(logits, given))
+    right, images, predicted = metrics.class_counts(task, logits, given).numpy()
     rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
     rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
     if samples.multi_label:
-        rows["auroc"] = np.array(metrics.measure("auroc", logits, given).by_class, float)
+        rows["auroc"] = np.array(metrics.measure(task, "auroc", logits, given).by_class, float)
         return {"split": split, "rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
     labels, guesses = given.numpy(), logits.argmax(1).numpy()
     mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()

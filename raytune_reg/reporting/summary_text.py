@@ -16,7 +16,7 @@ def shown(score: float | None, metric: str) -> str:
 
 
 def describe_result(summary: dict[str, Any]) -> list[str]:
-    metric, lines = summary.get("metric", "accuracy"), []
+    metric, lines = summary["metric"], []
     name, test, val = METRIC_NAMES[metric], summary[f"test_{metric}"], summary[f"val_{metric}"]
     if test is not None:
         lines.append(f"Test {name}: {shown(test, metric)}")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,16 +18,22 @@ from raytune_reg.data.samples import Samples
 from raytune_reg.data.sources.demo import demo_folder
 from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_result, shown
 from raytune_reg.runs.events import EpochDone, Event, TrialEnded
-from raytune_reg.runs.export import Result
 from raytune_reg.runs.history import History, Trial
+from raytune_reg.runs.result import Result
 from raytune_reg.search.coordinator import Coordinator
-
-if TYPE_CHECKING:
-    from raytune_reg.studies.compare.comparison import Comparison
-    from raytune_reg.studies.fewshot.study import FewShot
+from raytune_reg.search.jobs import is_finished
 
 _LEADERS = 5
 _SECONDS_BETWEEN_LINES = 10
+
+
+class Study(Protocol):
+    """A comparison or a few-shot study. Its `str` is its table."""
+
+    @property
+    def folder(self) -> str: ...
+    @property
+    def halted(self) -> str | None: ...
 
 
 class Terminal:
@@ -88,7 +94,7 @@ class Terminal:
         if result.halted:
             self.note(f"  the same command with --out {folder} --resume, to go on")
 
-    def conclude_table(self, study: "Comparison | FewShot", other_files: str) -> None:
+    def conclude_table(self, study: Study, other_files: str) -> None:
         self.note(f"\n{study}\n")
         if study.halted:
             self.note(
@@ -126,7 +132,7 @@ class _Progress:
 
     def render(self) -> RenderableType:
         elapsed = time.time() - self.history.opened_at
-        share = 1.0 if self.coordinator.finished else elapsed / (elapsed + (self._seconds_left() or 1e9))
+        share = 1.0 if is_finished(self.coordinator) else elapsed / (elapsed + (self._seconds_left() or 1e9))
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(1.0, share, width=24), self._status())
         leaders = self.history.ranking()[:_LEADERS]
@@ -168,7 +174,7 @@ class _Progress:
             done = (
                 f"{sum(bool(trial.end) for trial in history.trials)}/{max(limit, len(history.trials))} trials, {done}"
             )
-        if self.coordinator.finished:
+        if is_finished(self.coordinator):
             return done
         return f"{done}, about {_clock(left)} left" if left else "Starting"
 

@@ -7,6 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from raytune_reg.runs.history import History
+from raytune_reg.runs.store import Store
 
 FOLDER = "checkpoints"
 
@@ -30,6 +31,11 @@ def save(files: Files, checkpoint: str, part: Part, tensors: dict[str, Tensor]) 
 
 def load(files: Files, checkpoint: str, part: Part) -> dict[str, Tensor]:
     return safetensors.torch.load(files.read(file_name(checkpoint, part)))
+
+
+def delete(store: Store, checkpoint: str) -> None:
+    for part in PARTS:
+        store.delete(file_name(checkpoint, part))
 
 
 def needed_files(history: History, fork_points: Iterable[str] = (), leaders: int = 1) -> set[str]:

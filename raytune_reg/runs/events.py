@@ -3,13 +3,16 @@
 import time
 from typing import Annotated, Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from raytune_reg.settings import Metric
+from raytune_reg.tasks.val_scores import ValScores
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+
+# The reasons for a halt after which the best model so far is still exported.
+OUT_OF_TIME = "time budget"
+INTERRUPTED = "interrupted"
 
 
 class _Event(BaseModel):
@@ -55,7 +58,7 @@ class EpochDone(_Event):
     """A copy that follows from `EpochsShared`. The checkpoint is another trial's."""
     metric: Metric = "accuracy"
     val_scores: bytes = b""
-    """See `training.scores.Scores`."""
+    """See `ValScores.to_bytes`."""
     relabelled: dict[int, int] | None = Field(default=None, exclude=True)
     """New labels by image id, on their way to the driver. They are not stored."""
 
@@ -69,8 +72,8 @@ class EpochDone(_Event):
         return self.metrics.get(f"val/soft_{self.metric}", self.score)
 
     @property
-    def image_scores(self) -> NDArray[Any]:
-        return np.frombuffer(self.val_scores, np.uint8 if self.metric == "accuracy" else np.float32)
+    def image_scores(self) -> ValScores:
+        return ValScores.from_bytes(self.metric, self.val_scores)
 
 
 class EpochsShared(_Event):

@@ -1,10 +1,12 @@
 """The state of a search, as it follows from the journal's events."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from raytune_reg.config.schema import Config, parse_config
 from raytune_reg.runs.events import EpochDone, EpochsShared, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
-from raytune_reg.settings import Metric
+from raytune_reg.settings import Metric, TrainSettings
 
 
 def _merit(epoch: EpochDone) -> tuple[float, int]:
@@ -23,6 +25,15 @@ class Trial:
     @property
     def number(self) -> int:
         return self.start.trial
+
+    @cached_property
+    def config(self) -> Config:
+        return parse_config(self.start.config)
+
+    @cached_property
+    def train(self) -> TrainSettings:
+        """Unlike the whole config, this can be read without the user's own methods."""
+        return TrainSettings.model_validate(self.start.config["train"])
 
     @property
     def failed(self) -> bool:
@@ -45,11 +56,11 @@ class Trial:
     @property
     def anneals(self) -> bool:
         """One cycle is meant to be used at its end. An earlier epoch that scores higher does so by luck."""
-        return self.start.config["train"].get("schedule") == "one_cycle"
+        return self.train.schedule == "one_cycle"
 
     @property
     def planned_epochs(self) -> int:
-        return self.start.config["train"]["epochs"]
+        return self.train.epochs
 
 
 @dataclass
@@ -68,7 +79,7 @@ class History:
 
     @property
     def metric(self) -> Metric:
-        return self.trials[0].start.config["train"].get("metric", "accuracy") if self.trials else "accuracy"
+        return self.trials[0].train.metric if self.trials else "accuracy"
 
     def apply(self, event: Event) -> None:
         match event:

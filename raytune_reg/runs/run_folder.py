@@ -13,11 +13,14 @@ from raytune_reg.config.schema import default_of
 from raytune_reg.config.space import Space
 from raytune_reg.data.samples import Samples
 from raytune_reg.errors import UserError, some_of
-from raytune_reg.runs import checkpoints, journal, locking, tables
-from raytune_reg.runs.events import EpochDone, Event, RunOpened
+from raytune_reg.runs import checkpoints, journal, locking, model_files, tables
+from raytune_reg.runs.events import INTERRUPTED, EpochDone, Event, RunOpened
 from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.store import Store
+from raytune_reg.runs.summary import read_summary, write_summary
 from raytune_reg.runs.tensorboard import TensorBoard
+from raytune_reg.runs.upgrade import upgrade_samples
+from raytune_reg.settings import FinishSettings, SearchSettings
 
 Listener = Callable[[Event, History], None]
 
@@ -101,7 +104,7 @@ def check_study_out(out: str | Path | None, resume: bool, mark: str) -> None:
 
 
 def stored_samples(store: Store) -> pa.Table | None:
-    return tables.from_parquet(store.read(SAMPLES)) if store.exists(SAMPLES) else None
+    return upgrade_samples(tables.from_parquet(store.read(SAMPLES))) if store.exists(SAMPLES) else None
 
 
 @contextmanager
@@ -126,9 +129,17 @@ def open_run(
         if run.history.start_digest not in (None, start_digest):
             source = space.default.model.weights or space.default.model.name
             raise UserError(f"{store.address}: cannot resume, because the weights in {source} have changed.")
+        if _finish_of(run.history.space) != _finish_of(tree) and (summary := read_summary(store)):
+            write_summary(store, summary | {"halted": INTERRUPTED})  # until the new finish has replaced it
+    for folder in "", model_files.FOLDER:
+        store.child(folder).delete_partial_files()
     run.record(RunOpened(time=started, space=tree, start_digest=start_digest))
     store.write(SAMPLES, tables.to_parquet(table))
     return run
+
+
+def _finish_of(tree: dict[str, Any]) -> FinishSettings | None:
+    return SearchSettings.model_validate(tree.get("search") or {}).finish
 
 
 def _existing_store(out: str | Path | None, resume: bool) -> Store | None:
@@ -187,7 +198,7 @@ def _flatten(node: Any, key: str) -> Iterator[tuple[str, Any]]:
 
 
 def check_same_samples(store: Store, now: pa.Table, refusal: str) -> None:
-    before = tables.from_parquet(store.read(SAMPLES))
+    before = upgrade_samples(tables.from_parquet(store.read(SAMPLES)))
     if before.equals(now):
         return
     old, new = (dict(zip(t["path"].to_pylist(), t["digest"].to_pylist(), strict=True)) for t in (before, now))

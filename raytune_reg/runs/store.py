@@ -1,6 +1,7 @@
 """Named files in a local folder or a bucket, through pyarrow.fs."""
 
 import copy
+import re
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -71,6 +72,12 @@ class Store:
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
             self.filesystem.delete_file(self._path(name))
+
+    def delete_partial_files(self) -> None:
+        """Delete what a process that was killed in `write` left in this folder."""
+        for name in self.names():
+            if re.search(r"\.[0-9a-f]{32}\.partial$", name):
+                self.delete(name)
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")

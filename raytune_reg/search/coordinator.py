@@ -2,39 +2,35 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from typing import Protocol
 
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.pipeline.inputs import Inputs
-from raytune_reg.runs.events import EpochDone, RunHalted, TrialEnded, TrialStarted
+from raytune_reg.runs.events import OUT_OF_TIME, EpochDone, RunHalted, TrialEnded, TrialStarted
 from raytune_reg.runs.history import Trial
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.search import pruning
-from raytune_reg.search.job import OUT_OF_TIME, Fault, Job, Report
+from raytune_reg.search.jobs import MOST_RESTARTS, Fault, Job, Report
 from raytune_reg.search.prefix_sharing import Sharing
 from raytune_reg.search.proposer import Proposer
 from raytune_reg.training.trainer import TrialData
 
-_MAX_RESTARTS = 3
-"""Of one trial, with no epoch in between."""
 _FOLLOWERS_PER_RUNNER = 3
 """Trials that wait for a twin's epochs. Each may come to hold a checkpoint."""
 
 
+class TrialInputs(Protocol):
+    def for_trial(self, config: Config) -> tuple[Classifier, TrialData]: ...
+    def relabelling_scores(self, new_labels: dict[int, int]) -> dict[str, float]: ...
+
+
 class Coordinator:
-    def __init__(
-        self,
-        space: Space,
-        inputs: Inputs,
-        run: RunFolder,
-        deadline: float | None,
-        inputs_for: Callable[[Config], tuple[Classifier, TrialData]] | None = None,
-    ) -> None:
-        """`inputs_for` gives a trial's model and data, if those are not the usual ones for its config."""
-        self.inputs_for = inputs_for or inputs.for_trial
+    """The `JobQueue` of a search."""
+
+    def __init__(self, space: Space, inputs: TrialInputs, run: RunFolder, deadline: float | None) -> None:
+        self.store = run.store
         self.space = space
         self.settings = space.default.search
         if space.trials == 1:
@@ -70,14 +66,11 @@ class Coordinator:
             return 0
         return len(self._waiting) + max(0, self.trial_limit - len(self.history.trials))
 
-    @property
-    def finished(self) -> bool:
-        return not (self.jobs_left or self.running)
+    def inputs_for(self, config: Config) -> tuple[Classifier, TrialData]:
+        return self.inputs.for_trial(config)
 
-    @property
-    def overdue(self) -> bool:
-        """Trials stop by themselves before this; one that is still starting up cannot."""
-        return self.deadline is not None and time.time() > self.deadline
+    def flush(self) -> None:
+        self.run.refresh_table()
 
     def next_job(self) -> Job | None:
         """None if there is nothing to start now, which may change with the next report."""
@@ -86,7 +79,7 @@ class Coordinator:
                 self._waiting.remove(trial)
                 self.running.add(trial.number)
                 latest = trial.epochs[-1] if trial.epochs else None
-                return Job(trial.number, self.sharing.config(trial), latest, self.deadline)
+                return Job(trial.number, trial.config, latest, self.deadline)
             if not self._may_start_trial():
                 break
             self._start_trial()
@@ -148,7 +141,7 @@ class Coordinator:
 
     def _recover(self, trial: Trial, fault: Fault) -> None:
         self._restarts[trial.number] += 1
-        if fault.retry and self._restarts[trial.number] < _MAX_RESTARTS:
+        if fault.retry and self._restarts[trial.number] < MOST_RESTARTS:
             self._waiting.append(trial)
         elif self.trial_limit == 1 and trial.epochs:
             self.halt(fault.cause)  # failing would delete the only model there is
@@ -159,9 +152,7 @@ class Coordinator:
         """With injected noise, how many new labels are right. It is shown, and never used to choose."""
         if epoch.relabelled is None or not self.space.default.data.noise.rate:
             return epoch
-        truth, changed = self.inputs.samples.true_train_labels, len(epoch.relabelled)
-        right = sum(int(truth[image] == label) for image, label in epoch.relabelled.items())
-        scores = {"changed": changed, "right": right} | ({"precision": right / changed} if changed else {})
+        scores = self.inputs.relabelling_scores(epoch.relabelled)
         metrics = epoch.metrics | {f"relabelling/{name}": float(score) for name, score in scores.items()}
         return epoch.model_copy(update={"metrics": metrics})
 

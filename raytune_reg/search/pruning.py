@@ -49,7 +49,7 @@ def should_prune(trial: Trial, trials: list[Trial], settings: SearchSettings) ->
 
 
 def out_of_patience(trial: Trial) -> bool:
-    patience, scores = trial.start.config["train"].get("patience"), [e.score or 0.0 for e in trial.epochs]
+    patience, scores = trial.train.patience, [e.score or 0.0 for e in trial.epochs]
     return bool(patience and len(scores) > patience and max(scores) == max(scores[:-patience]))
 
 

@@ -3,18 +3,16 @@
 import torch
 from torch import Tensor
 
-from raytune_reg.models.classifier import Classifier
-from raytune_reg.tasks.choices import as_choices
+from raytune_reg.tasks.task import Task
 
 _MOST_VALUES = 500_000
 _PRIOR_WIDTH = 0.7
 """Of the factor's logarithm. A few val images, all of them right, would otherwise send it to infinity."""
 
 
-def fit_sharpness(logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
-    """The likeliest factor on the logits. Val labels may be as noisy as `transition` says, clean, or in between."""
-    if labels.ndim > 1:
-        logits, labels = as_choices(logits, multi_label=True), labels.flatten().long()
+def fit_sharpness(task: Task, logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
+    """Fit the likeliest factor on the logits. The labels may be clean, as noisy as `transition` says, or between."""
+    logits, labels = task.softmax_logits(logits), task.softmax_labels(labels)
     step = logits.numel() // _MOST_VALUES + 1
     logits, labels = logits[::step].cpu(), labels[::step]
     clean = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
@@ -27,10 +25,3 @@ def fit_sharpness(logits: Tensor, labels: Tensor, transition: Tensor | None) -> 
         return (mixed + 1e-9).log().sum(1).max().item() - (log_factor / _PRIOR_WIDTH) ** 2 / 2
 
     return torch.tensor(max(torch.linspace(-2, 2, 81).tolist(), key=log_posterior)).exp().item()
-
-
-@torch.no_grad()
-def sharpen(model: Classifier, factor: float) -> None:
-    """In the head's own weights, so that the result is an ordinary timm model with the same predictions."""
-    for parameter in model.head_parameters():
-        parameter.mul_(factor)

@@ -1,7 +1,7 @@
-"""Scores of a whole split, and each image's share in them.
+"""The metrics of a whole split, and each image's part in them.
 
-Every metric is a mean over classes of a ratio. Knowing what each image adds to its two parts gives the metric
-with any one image left out, and so the jackknife, at little more than the cost of the metric.
+Every metric is a mean over classes of a ratio. Knowing what each image adds to the numerator and the denominator
+gives the metric with any one image left out, and so the jackknife, at little more than the cost of the metric.
 """
 
 from collections.abc import Iterator
@@ -11,87 +11,83 @@ import torch
 from torch import Tensor
 
 from raytune_reg.settings import Metric
-from raytune_reg.tasks import choices
+from raytune_reg.tasks.task import Task
 
-_CHANCE = {"auroc": 0.5}
-"""The score where no class has one. Otherwise it is zero."""
+_VALUE_WHEN_UNDEFINED = {"auroc": 0.5}
+"""For when no class has a score. It is zero for the other metrics."""
 
 
 class Measurement(NamedTuple):
     value: float
     by_class: list[float | None]
-    """None for a class that has no score, and is left out of the mean."""
-    pseudo_values: Tensor
-    """One for each image. Their mean is the value, and their spread gives its sampling error.
-
-    So whatever compares accuracies image by image can compare any metric.
-    """
+    """None for a class that has no score. Such a class is left out of the mean."""
 
 
 class _Ratio(NamedTuple):
-    above: Tensor
-    below: Tensor
-    above_by_image: Tensor
-    below_by_image: Tensor
-    """What the two lose when an image is left out."""
+    numerator: Tensor
+    denominator: Tensor
+    numerator_by_image: Tensor
+    denominator_by_image: Tensor
+    """These two are what the numerator and the denominator lose when an image is left out."""
 
 
-def measure(metric: Metric, logits: Tensor, labels: Tensor) -> Measurement:
-    by_class: list[float | None] = []
-    sums, counts = torch.zeros(2, len(labels), dtype=torch.float64)
-    for ratio in _ratios(metric, logits.cpu(), labels):
-        by_class.append((ratio.above / ratio.below).item() if ratio.below else None)
-        rest = ratio.below - ratio.below_by_image
-        sums += torch.where(rest > 0, (ratio.above - ratio.above_by_image) / rest, 0)
-        counts += rest > 0
+def measure(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Measurement:
+    ratios = _ratios(task, metric, logits.cpu(), labels)
+    by_class = [(ratio.numerator / ratio.denominator).item() if ratio.denominator else None for ratio in ratios]
     scored = [score for score in by_class if score is not None]
-    value = sum(scored) / len(scored) if scored else _CHANCE.get(metric, 0.0)
-    without = torch.where(counts > 0, sums / counts, value)
-    return Measurement(value, by_class, value + (len(labels) - 1) * (without.mean() - without))
+    return Measurement(sum(scored) / len(scored) if scored else _VALUE_WHEN_UNDEFINED.get(metric, 0.0), by_class)
 
 
-def is_right(logits: Tensor, labels: Tensor) -> Tensor:
-    """Of multi-label data: whether every label is."""
-    same = choices.guesses(logits, labels.ndim > 1) == labels
-    return same.all(1) if labels.ndim > 1 else same
+def pseudo_values(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the jackknife's value for each image. Their mean is the metric, and their spread gives its error.
+
+    With these, whatever compares accuracies image by image can compare any metric.
+    """
+    sums, counts = torch.zeros(2, len(labels), dtype=torch.float64)
+    for ratio in _ratios(task, metric, logits.cpu(), labels):
+        rest = ratio.denominator - ratio.denominator_by_image
+        sums += torch.where(rest > 0, (ratio.numerator - ratio.numerator_by_image) / rest, 0)
+        counts += rest > 0
+    value = measure(task, metric, logits, labels).value
+    left_out = torch.where(counts > 0, sums / counts, value)
+    return value + (len(labels) - 1) * (left_out.mean() - left_out)
 
 
-def class_counts(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each class: the images that are rightly given it, labelled with it, and predicted as it."""
-    guesses, size = choices.guesses(logits, labels.ndim > 1), logits.shape[1]
-    if labels.ndim > 1:
-        return (labels & guesses).sum(0), labels.sum(0), guesses.sum(0)
-    return labels[labels == guesses].bincount(None, size), labels.bincount(None, size), guesses.bincount(None, size)
+def class_counts(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
+    """Count, for each class, its true positives, its labels and its predictions. The shape is [3, classes]."""
+    masks = _labelled_and_predicted(task, logits, labels)
+    return torch.stack([torch.stack([given & predicted, given, predicted]).sum(1) for given, predicted in masks], 1)
 
 
-def _ratios(metric: Metric, logits: Tensor, labels: Tensor) -> Iterator[_Ratio]:
-    multi_label, classes = labels.ndim > 1, range(logits.shape[1])
-
-    def columns(of: Tensor) -> Iterator[Tensor]:
-        return (of[:, index] if multi_label else of == index for index in classes)
-
+def _ratios(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Iterator[_Ratio]:
     if metric == "accuracy":
-        yield _of_sums(is_right(logits, labels), torch.ones(len(labels)))
-    elif metric == "auroc":  # each class against the rest, by its probability
-        shift = 0 if multi_label else logits.double().logsumexp(1)
-        yield from (_area(logits[:, index].double() - shift, given) for index, given in enumerate(columns(labels)))
+        yield _ratio_of_sums(task.is_right(logits, labels), torch.ones(len(labels)))
+    elif metric == "auroc":
+        yield from map(_area_under_curve, task.class_scores(logits), task.class_masks(labels, logits.shape[1]))
     else:
-        for given, guessed in zip(columns(labels), columns(choices.guesses(logits, multi_label)), strict=True):
-            hits = given & guessed
-            yield _of_sums(2 * hits, given.long() + guessed) if metric == "macro_f1" else _of_sums(hits, given)
+        for given, predicted in _labelled_and_predicted(task, logits, labels):
+            if metric == "macro_f1":
+                yield _ratio_of_sums(2 * (given & predicted), given.long() + predicted)
+            else:
+                yield _ratio_of_sums(given & predicted, given)
 
 
-def _of_sums(above: Tensor, below: Tensor) -> _Ratio:
-    return _Ratio(above.double().sum(), below.double().sum(), above.double(), below.double())
+def _labelled_and_predicted(task: Task, logits: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    classes = logits.shape[1]
+    return zip(task.class_masks(labels, classes), task.class_masks(task.predictions(logits), classes), strict=True)
 
 
-def _area(scores: Tensor, yes: Tensor) -> _Ratio:
-    """Of the pairs of an image of the class and one of the rest, those in the right order. A tie counts half."""
-    members, others = scores[yes], scores[~yes]
-    right = torch.empty_like(scores)
-    right[yes], right[~yes] = _count_below(members, others), _count_below(-others, -members)
-    pairs = torch.where(yes, len(others), len(members)).double()
-    return _Ratio(right.sum() / 2, pairs.sum() / 2, right, pairs)
+def _ratio_of_sums(numerators: Tensor, denominators: Tensor) -> _Ratio:
+    return _Ratio(numerators.double().sum(), denominators.double().sum(), numerators.double(), denominators.double())
+
+
+def _area_under_curve(scores: Tensor, is_member: Tensor) -> _Ratio:
+    """The share of the pairs of a member of the class and another image that are in order. A tie counts half."""
+    members, others = scores[is_member], scores[~is_member]
+    in_order = torch.empty_like(scores)
+    in_order[is_member], in_order[~is_member] = _count_below(members, others), _count_below(-others, -members)
+    pairs = torch.where(is_member, len(others), len(members)).double()
+    return _Ratio(in_order.sum() / 2, pairs.sum() / 2, in_order, pairs)
 
 
 def _count_below(scores: Tensor, rivals: Tensor) -> Tensor:

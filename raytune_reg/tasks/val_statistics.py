@@ -1,4 +1,4 @@
-"""Comparing models on the same few, noisy val images, and what the winner's score is then worth."""
+"""Compares models on the same few val images, and corrects the winner's score for having been chosen."""
 
 import math
 from collections.abc import Sequence
@@ -7,34 +7,34 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from raytune_reg.tasks.val_scores import Scores, exact, soft
+from raytune_reg.tasks.val_scores import ValScores
 
 _Z = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 300
 _MOST_RIVALS = 500
 
 
-def lead(scores: Scores, rival: Scores) -> float:
-    """In standard errors of the paired difference, in which the images' difficulty and wrong labels cancel."""
-    differences = soft(scores) - soft(rival)
+def lead(scores: ValScores, rival: ValScores) -> float:
+    """Return the lead in standard errors of the paired difference, in which each image's difficulty cancels."""
+    differences = scores.soft - rival.soft
     return float(differences.mean() / max(_standard_error(differences), 1e-12))
 
 
-def choose(candidates: Sequence[Scores]) -> int:
-    """They come simplest first. That one stays unless another leads it by more than the noise."""
+def choose(candidates: Sequence[ValScores]) -> int:
+    """Return the index of the first candidate, unless another leads it by more than one standard error."""
     clear = [index for index, scores in enumerate(candidates) if lead(scores, candidates[0]) > 1]
-    return max(clear, key=lambda index: candidates[index].mean(), default=0)
+    return max(clear, key=lambda index: candidates[index].soft.mean(), default=0)
 
 
-def corrected_score(winner: Scores, rivals: Sequence[Scores]) -> tuple[float, float, float]:
-    """The score less what being the best of many adds to it, and that figure's 95% interval.
+def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[float, float, float]:
+    """Return the score less the luck of being the best of several candidates, and its 95% interval.
 
     Each bootstrap sample picks its own best candidate, which is then scored on the images that it left out.
     """
     rng, count = np.random.default_rng(0), len(winner)
-    right = exact(np.stack([winner, *rivals[:: len(rivals) // _MOST_RIVALS + 1]])).astype(np.float32)
+    right = np.array([each.exact for each in [winner, *rivals[:: len(rivals) // _MOST_RIVALS + 1]]], np.float32)
     draws = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.float32)
-    is_accuracy = winner.dtype == np.uint8
+    is_accuracy = winner.metric == "accuracy"
     ties_broken = draws @ right.T + rng.random((_RESAMPLES, len(right))) / 2 * is_accuracy
     left_out, best = draws == 0, right[right.sum(1).argmax()]
     optimism = ((best - right[ties_broken.argmax(1)]) * left_out).sum() / max(1, left_out.sum())
@@ -48,9 +48,9 @@ def corrected_score(winner: Scores, rivals: Sequence[Scores]) -> tuple[float, fl
     return score, max(0.0, centre - half), min(1.0, centre + half)
 
 
-def paired_gain(scores: Scores, reference: Scores) -> tuple[float, float, float]:
-    """With its 95% interval."""
-    differences = exact(scores) - exact(reference)
+def paired_gain(scores: ValScores, reference: ValScores) -> tuple[float, float, float]:
+    """Return the mean difference in the metric, and its 95% interval."""
+    differences = scores.exact - reference.exact
     mean, half = float(differences.mean()), _Z * _standard_error(differences)
     return mean, mean - half, mean + half
 

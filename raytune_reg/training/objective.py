@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from raytune_reg import methods
 from raytune_reg.config.schema import Config
-from raytune_reg.methods.base import Batch, Method, Setup, one_hot
-from raytune_reg.tasks import choices
+from raytune_reg.methods.base import Batch, Method, Setup
+from raytune_reg.tasks.task import cross_entropy
 from raytune_reg.training.ranks import Ranks
 
 
@@ -26,8 +26,8 @@ class Objective(nn.Module):
             name: methods.find(name)(settings, setup) for name, settings in config.methods.items()
         }
         self.method_state = nn.ModuleDict(self.methods).to(ranks.device, self.model.mean.dtype)
-        criterion = next((m.criterion for m in self.methods.values() if m.has_criterion()), choices.cross_entropy)
-        self.criterion = choices.for_task(criterion, self.model.multi_label)
+        criterion = next((m.criterion for m in self.methods.values() if m.has_criterion()), cross_entropy)
+        self.criterion = self.model.task.loss(criterion)
         self.weights = self.model.mean.new_ones(len(labels))
         if config.train.balance_classes:
             self.weights /= labels.bincount()[labels]
@@ -72,8 +72,9 @@ class Objective(nn.Module):
     @torch.no_grad()
     def _revise(self, ids: Tensor, logits: Tensor, features: Tensor) -> Batch:
         logits, features = (self.ranks.gather(part.detach(), len(ids)) for part in (logits, features))
-        self.margins[ids] += choices.margins(logits, self.given[ids])
-        batch = Batch(ids, logits, features, one_hot(self.labels[ids], logits), self.weights[ids], self.criterion)
+        self.margins[ids] += self.model.task.margins(logits, self.given[ids])
+        targets = self.model.task.targets(self.labels[ids], logits)
+        batch = Batch(ids, logits, features, targets, self.weights[ids], self.criterion)
         for method in self.methods.values():
             batch = method.revise(batch)
         return batch

@@ -90,7 +90,7 @@ class Trainer:
         randomness.seed_torch(randomness.epoch_key(settings.seed, "methods", 0), ranks.device)
         labels = torch.tensor(data.train_labels, device=ranks.device)
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
-        believed = labels.new_tensor(data.probe.posterior.argmax(1)) if data.probe and labels.ndim == 1 else labels
+        believed = start.task.likeliest_labels(torch.tensor(data.probe.posterior)).to(labels) if data.probe else labels
         setup = Setup(self.model, believed, settings, self.batches.plain, memo, data.probe)
         self.objective = Objective(config, setup, ranks, bf16, given=labels)
         self.batch_norms = batch_norm.BatchNorms(self.model, ranks, self.batch_size, settings.freeze_batch_norm)
@@ -137,7 +137,7 @@ class Trainer:
         part = forward.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
-        return val_scores.validation(logits, torch.tensor(self.data.val_labels), self.settings.metric)
+        return val_scores.validate(self.model.task, self.settings.metric, logits, torch.tensor(self.data.val_labels))
 
     @property
     def result_model(self) -> Classifier:

@@ -22,6 +22,7 @@ from raytune_reg.config.distributions import Choice, Params, Range
 from raytune_reg.config.loading import load_space
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
+from raytune_reg.features.embedder import Features
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
 from raytune_reg.pipeline.inputs import TRAIN, Inputs, load_inputs
@@ -107,11 +108,8 @@ def main(
     if truth:
         names = pd.read_csv(truth, dtype=str, index_col="path")["true_label"]
         true = names[inputs.samples.column(split, "path").to_pylist()].map(inputs.samples.classes.index).to_numpy()
-    train, others = (inputs.embedding(searched.default, splits) for splits in (TRAIN, (split,)))
-    blocks = [
-        torch.cat([a, b[kept]])
-        for a, b in zip([*train.earlier, train.features], [*others.earlier, others.features], strict=True)
-    ]
+    train, others = (inputs.features(searched.default, splits) for splits in (TRAIN, (split,)))
+    blocks = Features.concatenated([train, others.rows(torch.from_numpy(kept))]).blocks
 
     grid = draw_grid(searched, trunks, branches, seed)
     configs = [searched.at(params).config() for params in grid]

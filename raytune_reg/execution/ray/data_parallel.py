@@ -23,7 +23,7 @@ from ray.util.queue import Empty, Queue
 
 from raytune_reg.execution.ray.cluster import last_line
 from raytune_reg.execution.ray.trial_actor import Assignment
-from raytune_reg.search.job import Reports
+from raytune_reg.execution.trial_loop import Reports
 from raytune_reg.training.ranks import Ranks
 
 _POLL_SECONDS = 0.2

@@ -4,8 +4,7 @@ import itertools
 
 import torch
 
-from raytune_reg.config.space import Space
-from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.search.jobs import JobQueue
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
@@ -15,13 +14,13 @@ _USABLE_SHARE = 0.8
 _MOST_TRIALS = 8
 
 
-def measured_gpu_share(space: Space, inputs: Inputs) -> float:
+def measured_gpu_share(queue: JobQueue) -> float:
     peak = 0
     # Which methods are on decides the memory, and their numbers do not.
-    sizes = {(str(c.model), c.train.batch_size, c.train.frozen_stages, *c.methods): c for c in space.corners()}
+    sizes = {(str(c.model), c.train.batch_size, c.train.frozen_stages, *c.methods): c for c in queue.space.corners()}
     for config in sizes.values():
         torch.cuda.reset_peak_memory_stats()
-        trainer = Trainer(config, *inputs.for_trial(config), Ranks(torch.device("cuda")))
+        trainer = Trainer(config, *queue.inputs_for(config), Ranks(torch.device("cuda")))
         list(itertools.islice(trainer.train_epoch(1), 5))
         trainer.validate()
         peak = max(peak, torch.cuda.max_memory_reserved())

@@ -15,10 +15,11 @@ with imports.quickly():  # each new worker starts by importing this file
     from raytune_reg import methods
     from raytune_reg.execution.ray.cluster import last_line
     from raytune_reg.execution.ray.resources import Plan
+    from raytune_reg.execution.trial_loop import Reports, run_job
     from raytune_reg.methods.base import Method
     from raytune_reg.runs.checkpoints import Files
     from raytune_reg.runs.events import EpochDone
-    from raytune_reg.search.job import Fault, Job, Reports, run_job
+    from raytune_reg.search.jobs import Fault, Job
     from raytune_reg.training.ranks import Ranks
 
 _SECONDS_WORTH_THREADS = 3

@@ -1,10 +1,11 @@
-"""Runs trials with Ray Tune. Tune places and reuses the actors; the coordinator makes the decisions."""
+"""Runs trials with Ray Tune. Tune places and reuses the actors; each job queue makes the decisions."""
 
 import tempfile
 import textwrap
 import threading
+import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,25 +20,25 @@ from raytune_reg.execution.ray.resources import Plan
 from raytune_reg.execution.ray.trial_actor import Assignment, TrialActor
 from raytune_reg.execution.signals import stop_requests
 from raytune_reg.runs.checkpoints import Files
+from raytune_reg.runs.events import INTERRUPTED, OUT_OF_TIME
 from raytune_reg.runs.store import Store
-from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME, Fault, Job, Report
+from raytune_reg.search.jobs import Fault, Job, JobQueue, Report, is_finished
 from raytune_reg.training.hardware import pick_device
 
 _SPARE_CORES = "spare-cores"
 
 
 def run_on_ray(
-    coordinators: list[Coordinator],
+    queues: Sequence[JobQueue],
     address: str | None,
     announce: Callable[[str], None],
-    on_finished: Callable[[Coordinator], None] = lambda _: None,
+    on_finished: Callable[[JobQueue], None] = lambda _: None,
 ) -> None:
     """Runs the searches side by side, with the resources that the first one asks for."""
-    config, trials = coordinators[0].space.default, sum(coordinator.jobs_left for coordinator in coordinators)
+    config, trials = queues[0].space.default, sum(queue.jobs_left for queue in queues)
     if config.search.gpus_per_worker == "measured":
         pick_device("cuda")
-        share = packing.measured_gpu_share(coordinators[0].space, coordinators[0].inputs)
+        share = packing.measured_gpu_share(queues[0])
         config = config.model_copy(update={"search": config.search.model_copy(update={"gpus_per_worker": share})})
     with (
         resources.planned_session(config, address, trials) as (session, plan),
@@ -46,7 +47,7 @@ def run_on_ray(
         tempfile.TemporaryDirectory() as scratch,
     ):
         announce(str(plan))
-        files = {each: stack.enter_context(relay.reachable(each.run.store)) for each in coordinators}
+        files = {each: stack.enter_context(relay.reachable(each.store)) for each in queues}
         flexible = session.private and plan.device == "cpu" and plan.workers == 1 and not config.search.cpus_per_worker
         dispatch = _Dispatch(files, plan, session, stop, on_finished, Store(scratch) if flexible else None)
         # A data-parallel trial's actor only relays. It stays on the head, and leaves the cores to its workers.
@@ -77,15 +78,15 @@ class _Abandon(BaseException):
 
 
 class _Dispatch:
-    """The coordinators in Tune's terms."""
+    """The queues in Tune's terms."""
 
     def __init__(
         self,
-        files: Mapping[Coordinator, Files],
+        files: Mapping[JobQueue, Files],
         plan: Plan,
         session: cluster.Session,
         stop: threading.Event,
-        on_finished: Callable[[Coordinator], None],
+        on_finished: Callable[[JobQueue], None],
         board: Store | None,
     ) -> None:
         """With a `board`, a local folder, the last trials are offered the cores that fall idle."""
@@ -97,7 +98,7 @@ class _Dispatch:
         self.stop = stop
         self.on_finished = on_finished
         self.storage_error: OSError | None = None
-        self._jobs: dict[str, tuple[Coordinator, Job]] = {}
+        self._jobs: dict[str, tuple[JobQueue, Job]] = {}
         self._shipper = shipping.Shipper(session.private)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,11 +106,11 @@ class _Dispatch:
 
     def assign(self, trial_id: str) -> Assignment | None:
         # The least busy search goes first: TPE does best when it has seen the earlier trials end.
-        for coordinator in sorted(self.open, key=lambda each: len(each.running)):
-            if job := coordinator.next_job():
-                self._jobs[trial_id] = coordinator, job
-                files = self.files[coordinator]
-                shared = self._shipper.share(*coordinator.inputs_for(job.config))
+        for queue in sorted(self.open, key=lambda each: len(each.running)):
+            if job := queue.next_job():
+                self._jobs[trial_id] = queue, job
+                files = self.files[queue]
+                shared = self._shipper.share(*queue.inputs_for(job.config))
                 spare_cores = Path(self.board.root, _SPARE_CORES) if self.board else None
                 user_methods = shipping.user_methods(job.config)
                 return Assignment(job, self.plan, shared, files, self.session.private, user_methods, spare_cores)
@@ -119,9 +120,9 @@ class _Dispatch:
         """Returns whether the trial goes on."""
         if trial_id not in self._jobs:
             return False
-        coordinator, job = self._jobs[trial_id]
+        queue, job = self._jobs[trial_id]
         try:
-            if coordinator.record(job, report):
+            if queue.record(job, report):
                 return True
         except OSError as error:  # Tune would bury it in a traceback
             self.storage_error = error
@@ -133,15 +134,17 @@ class _Dispatch:
     def should_stop(self) -> bool:
         if self.storage_error:
             raise self.storage_error
-        for coordinator in list(self.open):
-            coordinator.run.refresh_table()
-            if coordinator.finished:
-                self.open.remove(coordinator)
-                self.on_finished(coordinator)
-        if not self.stop.is_set() and not all(coordinator.overdue for coordinator in self.open):
+        for queue in list(self.open):
+            queue.flush()
+            if is_finished(queue):
+                self.open.remove(queue)
+                self.on_finished(queue)
+        # Trials stop by themselves before the deadline, but one that is still starting up cannot.
+        overdue = all(queue.deadline and time.time() > queue.deadline for queue in self.open)
+        if not self.stop.is_set() and not overdue:
             return False
-        for coordinator in self.open:
-            coordinator.halt(INTERRUPTED if self.stop.is_set() else OUT_OF_TIME)
+        for queue in self.open:
+            queue.halt(INTERRUPTED if self.stop.is_set() else OUT_OF_TIME)
         if self.session.ours:
             raise _Abandon
         return True
@@ -156,7 +159,7 @@ class _Suggester(Searcher):
         if assignment := self.dispatch.assign(trial_id):
             return {"assignment": assignment}
         # Not finished while a trial runs: it may be lost, and need a new start.
-        return Searcher.FINISHED if all(each.finished for each in self.dispatch.open) else None
+        return Searcher.FINISHED if all(is_finished(each) for each in self.dispatch.open) else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass

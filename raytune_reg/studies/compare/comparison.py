@@ -9,17 +9,22 @@ from pathlib import Path
 
 import pandas as pd
 
+from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.config.loading import load_space
 from raytune_reg.errors import SearchFailed, UserError
-from raytune_reg.execution.ray.tuner import run_on_ray
-from raytune_reg.pipeline import concluding, planning
-from raytune_reg.pipeline.run import deadlines
-from raytune_reg.pipeline.adapt_space import fit_to_data
-from raytune_reg.pipeline.inputs import Inputs, load_inputs
+from raytune_reg.execution.executor import Executor, choose_executor
+from raytune_reg.execution.local import LocalExecutor
+from raytune_reg.pipeline.budget import Budget
+from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs, load_inputs
+from raytune_reg.pipeline.plan import Plan, plan_run
+from raytune_reg.pipeline.run import conclude_run
+from raytune_reg.pipeline.search import open_search
 from raytune_reg.reporting.summary_text import METRIC_NAMES, shown
-from raytune_reg.runs import export, run_folder, tables
-from raytune_reg.search.coordinator import Coordinator
-from raytune_reg.search.job import INTERRUPTED
+from raytune_reg.runs import run_folder, tables
+from raytune_reg.runs.events import INTERRUPTED
+from raytune_reg.runs.result import current_result
+from raytune_reg.runs.run_folder import RunFolder
+from raytune_reg.search.jobs import JobQueue, is_finished
 from raytune_reg.studies import score_tables, statistics
 from raytune_reg.studies.compare.experiment import Cell
 
@@ -52,39 +57,42 @@ def run_comparison(
 ) -> Comparison:
     check = partial(run_folder.check_study_out, resume=resume, mark=_CELLS)
     check(out)
-    budget = cells[0].space.default.search.time_budget
-    cells, inputs = _prepare(cells, out if resume else None, note)
-    _, deadline, refit_deadline = deadlines(
-        load_space(cells[0].space.tree, {"search.time_budget": budget}), inputs[cells[0].noise, cells[0].seed], started
+    entries = _plan_entries(cells, out if resume else None, address, started, note)
+    first = entries[0].plan
+    executor = choose_executor(
+        [e.plan.space for e in entries], address, first.budget.left_for_training(first.space), note
     )
 
     # Exports run beside the search, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, check) as store, ThreadPoolExecutor(1) as exporter:
         note(f"Comparing in {store.address}: {len(cells)} runs")
-        searches: dict[Coordinator, Cell] = {}
-        for cell in cells:
-            shared = inputs[cell.noise, cell.seed]
-            run = shared.open_run(store.child(f"{_CELLS}/{cell.folder}"), cell.space, started)
-            searches[Coordinator(cell.space, shared, run, deadline)] = cell
-        rows: dict[Coordinator, Future[dict[str, object]]] = {}
+        searches: dict[JobQueue, tuple[_Entry, RunFolder]] = {}
+        for entry in entries:
+            opened = open_search(store.child(f"{_CELLS}/{entry.cell.folder}"), entry.plan, entry.inputs)
+            searches[opened] = entry, opened.run
+        rows: dict[JobQueue, Future[dict[str, object]]] = {}
+        # Ray is busy with the other searches, so a refit with one worker runs in this process.
+        refitter = executor.for_single_job() if first.space.default.search.workers_per_trial > 1 else LocalExecutor()
 
-        def conclude(search: Coordinator) -> None:
-            if not search.history.halted:  # a search that was cut short would not be a fair entry
-                progress = f"{len(rows) + 1}/{len(cells)}"
-                rows[search] = exporter.submit(_score, search, searches[search], refit_deadline, progress, note)
+        def conclude(search: JobQueue) -> None:
+            entry, run = searches[search]
+            if not run.history.halted:  # a search that was cut short would not be a fair entry
+                rows[search] = exporter.submit(_score, entry, run, refitter, f"{len(rows) + 1}/{len(cells)}", note)
+                if isinstance(executor, LocalExecutor):  # two threads would share torch's random state
+                    rows[search].result()
 
-        for search in (search for search in searches if search.finished):
+        for search in filter(is_finished, searches):
             conclude(search)
-        if unfinished := [search for search in searches if not search.finished]:
-            run_on_ray(unfinished, address, note, conclude)
-        halted = next((search.history.halted for search in searches if search.history.halted), None)
+        if unfinished := [search for search in searches if not is_finished(search)]:
+            executor.run(unfinished, conclude)
+        halted = next((run.history.halted for _, run in searches.values() if run.history.halted), None)
         if not rows:
             note(f"Stopped ({halted}) before any run had ended. Add --resume to go on.")
             raise KeyboardInterrupt if halted == INTERRUPTED else SearchFailed(f"{store.address}: no table yet.")
         scores = pd.DataFrame([rows[search].result() for search in searches if search in rows])
         if scores["error"].notna().all():
             raise SearchFailed(scores["error"].iloc[0])
-        metric = cells[0].space.default.train.metric
+        metric = first.space.default.train.metric
         table = statistics.summarize(scores, [cell.name for cell in cells], [cell.noise for cell in cells], metric)
         layout = score_tables.Layout(f"Test {METRIC_NAMES[metric]}", decimals=2 if metric == "auroc" else 1)
         store.write("cells.csv", tables.to_csv(scores))
@@ -92,38 +100,47 @@ def run_comparison(
         return Comparison(store.address, scores, table, halted, layout)
 
 
-def _prepare(
-    cells: list[Cell], resumed: str | Path | None, note: Callable[[str], None]
-) -> tuple[list[Cell], dict[tuple[str, int], Inputs]]:
-    """The spaces of one noise setting and seed share their data. A plan gets its cell's share of the time."""
+@dataclass(frozen=True)
+class _Entry:
+    cell: Cell
+    inputs: Inputs
+    plan: Plan
+    audit: LabelAudit | None
+
+
+def _plan_entries(
+    cells: list[Cell], resumed: str | Path | None, address: str | None, started: float, note: Callable[[str], None]
+) -> list[_Entry]:
+    """The spaces of one noise setting and seed share their data. Each is planned for its share of the time."""
     folders = (resumed and f"{resumed}/{_CELLS}/{cell.folder}" for cell in cells)
     earlier = [run_folder.check_out(folder, bool(folder)) for folder in folders]
     stored = {(cell.noise, cell.seed): run.samples for cell, run in zip(cells, earlier, strict=True) if run.samples}
-    inputs, planned = {}, []
+    limit, inputs, entries = cells[0].space.default.search.time_budget, {}, []
     for cell, run in zip(cells, earlier, strict=True):
         if (key := (cell.noise, cell.seed)) not in inputs:
             inputs[key] = load_inputs(cell.space.default, stored.get(key))
-        space, budget = fit_to_data(cell.space, inputs[key].samples), cell.space.default.search.time_budget
-        if space.default.search.plan:
-            space = load_space(space.tree, {"search.time_budget": budget and budget / len(cells)})
-            space = planning.plan_space(space, run.space, inputs[key], time.time(), note)
-        inputs[key].prepare(space)
-        planned.append(replace(cell, space=space))
-    if len({cell.space.default.train.metric for cell in planned}) > 1:
+        share = limit and limit / len(cells)
+        space = (
+            load_space(cell.space.tree, {"search.time_budget": share}) if cell.space.default.search.plan else cell.space
+        )
+        plan = plan_run(space, run.space, inputs[key], Budget(inputs[key], time.time(), share), address, note)
+        audit = inputs[key].audit(plan.space.default, TRAIN_AND_VAL) if plan.space.default.needs_probe else None
+        entries.append(
+            _Entry(cell, inputs[key], Plan(plan.space, replace(plan.budget, started=started, limit=limit)), audit)
+        )
+    if len({entry.plan.space.default.train.metric for entry in entries}) > 1:
         raise UserError("train.metric: differs between the spaces. Give all one value with --set.")
-    return planned, inputs
+    return entries
 
 
 def _score(
-    search: Coordinator, cell: Cell, deadline: float | None, progress: str, note: Callable[[str], None]
+    entry: _Entry, run: RunFolder, refitter: Executor, progress: str, note: Callable[[str], None]
 ) -> dict[str, object]:
+    cell, metric = entry.cell, entry.plan.space.default.train.metric
     row: dict[str, object] = {"space": cell.name, "noise": cell.noise, "seed": cell.seed}
     label = f"[{progress}] {cell.name}, noise {cell.noise}, seed {cell.seed}"
-    metric = cell.space.default.train.metric
     try:
-        summary = (
-            export.current_result(search.run) or concluding.conclude(search, None, review=False, deadline=deadline)
-        ).summary
+        summary = (current_result(run) or conclude_run(run, entry.plan, entry.inputs, entry.audit, refitter)).summary
     except SearchFailed as error:
         note(f"{label}: {error}")
         return row | {f"test_{metric}": None, "trial_seconds": None, "error": str(error)}

@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
-from raytune_reg.tasks import choices
 from raytune_reg.training.forward import compute_outputs
 
 STEPS = (-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4)
@@ -34,7 +33,7 @@ def random_direction(model: Classifier, seed: int) -> dict[str, Tensor]:
 @torch.no_grad()
 def loss_profile(model: Classifier, inputs: NDArray[Any], labels: Tensor, directions: int, device: str) -> pd.DataFrame:
     """The plain cross-entropy, whatever the run trained with, for each direction and step."""
-    moved, criterion = copy.deepcopy(model), choices.for_task(choices.cross_entropy, model.multi_label)
+    moved, criterion = copy.deepcopy(model), model.task.loss()
 
     def loss(direction: dict[str, Tensor], step: float) -> float:
         for name, part in direction.items():

@@ -15,18 +15,18 @@ from raytune_reg.data import label_sets
 from raytune_reg.data.images import decoding
 from raytune_reg.data.samples import Samples
 from raytune_reg.errors import UserError
-from raytune_reg.methods.base import one_hot
 from raytune_reg.methods.settings import BallSettings, SefarSettings
 from raytune_reg.models import kernel_bounds
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.folding import for_inference
 from raytune_reg.models.loading import backbone_digest, create_classifier
 from raytune_reg.pipeline.inputs import load_inputs
-from raytune_reg.runs import export, run_folder
+from raytune_reg.runs import run_folder
 from raytune_reg.runs.journal import Journal
+from raytune_reg.runs.model_files import open_model
 from raytune_reg.runs.store import Store
+from raytune_reg.runs.summary import read_summary
 from raytune_reg.studies.diagnostics import features, flatness, layers, pac_bayes
-from raytune_reg.tasks import calibration
 from raytune_reg.training.forward import compute_outputs
 from raytune_reg.training.hardware import pick_device
 
@@ -45,8 +45,8 @@ class Subject:
 
 
 def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
-    summary, stored = export.stored_summary(store), run_folder.stored_samples(store)
-    if "best_config" not in summary or not stored:
+    summary, stored = read_summary(store), run_folder.stored_samples(store)
+    if not summary or not stored:
         raise UserError(f"{store.address}: is not the folder of a run of tune or train that has a model.")
     tree = summary["best_config"]
     tree = tree | {"methods": {name: block for name, block in tree["methods"].items() if name in methods.names()}}
@@ -58,7 +58,7 @@ def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
         raise UserError(f"{store.address}: its data is needed. {hint}\n{error}") from None
     run_folder.check_same_samples(store, samples.stored(), "this is not the data that it was trained on")
     start = create_classifier(config.model, samples.classes, config.train.seed)
-    if summary.get("start_digest") not in (None, backbone_digest(start)):
+    if summary["start_digest"] not in (None, backbone_digest(start)):
         source = config.model.weights or config.model.name
         raise UserError(f"{store.address}: '{source}' no longer has the weights that this run started from.")
     return Subject(store, summary, config, samples, start)
@@ -67,10 +67,10 @@ def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
 def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """Single figures, and tables by name."""
     config, samples, device = subject.config, subject.samples, pick_device()
-    model = export.open_model(subject.store)
-    calibration.sharpen(model, 1 / subject.summary.get("calibration", 1.0))  # back to the head that was trained
+    model = open_model(subject.store)
+    model.scale_logits(1 / subject.summary["calibration"])  # back to the head that was trained
     ball = next((method for method in config.methods.values() if isinstance(method, BallSettings)), None)
-    if len(subject.summary.get("soup", [0])) != 1 or subject.summary.get("refit_epochs"):
+    if len(subject.summary["soup"]) != 1 or subject.summary["refit_epochs"]:
         ball = None  # the radii held for one trial, not for what was made of it
     sefar = next((method for method in config.methods.values() if isinstance(method, SefarSettings)), SefarSettings())
     by_layer, fast = layers.layer_table(subject.start, model, ball), for_inference(model, device)
@@ -78,9 +78,11 @@ def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, A
     inputs, labels = _sample(samples, "train", images, model)
     logits, plain = (part.cpu() for part in compute_outputs(fast, inputs))
     sparse = kernel_bounds.masked(plain, sefar.sparsity)
-    first, second = (bound.item() for bound in kernel_bounds.kernel_bounds(plain, sparse, one_hot(labels, logits)))
-    rows = samples.count("train") + samples.count("val") * subject.summary.get("trained_on_val", False)
-    ramp = pac_bayes.ramp_loss(logits, labels)
+    first, second = (
+        bound.item() for bound in kernel_bounds.kernel_bounds(plain, sparse, model.task.targets(labels, logits))
+    )
+    rows = samples.count("train") + samples.count("val") * subject.summary["trained_on_val"]
+    ramp = pac_bayes.ramp_loss(model.task, logits, labels)
     bound = pac_bayes.pac_bayes_bound(by_layer, pac_bayes.largest_input_norm(model), rows, ramp)
     profile = flatness.loss_profile(model, inputs, labels, directions, device)
     losses = profile.groupby(profile["step"].abs())["loss"].mean()

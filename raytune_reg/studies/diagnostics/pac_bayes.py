@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier, TextClassifier
-from raytune_reg.tasks import choices
+from raytune_reg.tasks import Task
 
 DELTA = 0.025
 ASSUMPTIONS = (
@@ -53,8 +53,8 @@ def pac_bayes_bound(layers: pd.DataFrame, input_norm: float, rows: int, training
     return Bound(float(log_bounds.min() / math.log(10)), float(_EPSILONS[log_bounds.argmin()]))
 
 
-def ramp_loss(logits: Tensor, labels: Tensor) -> float:
-    return (1 - choices.margins(logits, labels) / math.sqrt(2)).clamp(0, 1).mean().item()
+def ramp_loss(task: Task, logits: Tensor, labels: Tensor) -> float:
+    return (1 - task.margins(logits, labels) / math.sqrt(2)).clamp(0, 1).mean().item()
 
 
 def largest_input_norm(model: Classifier) -> float:

@@ -15,11 +15,10 @@ from raytune_reg.config.schema import Config
 from raytune_reg.data.images.decoding import Decoded
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.head_only import HeadOnly
-from raytune_reg.pipeline import probing
 from raytune_reg.pipeline.inputs import TRAIN, Inputs
 from raytune_reg.studies.fewshot import stacking
 from raytune_reg.studies.fewshot.episodes import Episode
-from raytune_reg.training import forward
+from raytune_reg.training import forward, probe_start
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer, TrialData
 
@@ -42,7 +41,7 @@ def starting_point(inputs: Inputs, config: Config) -> tuple[Classifier, TrialDat
     """
     labels = inputs.labels(TRAIN).numpy()
     if inputs.trains_on_features(config):
-        features = inputs.embedding(config, TRAIN).features.numpy()
+        features = inputs.features(config, TRAIN).final.numpy()
         model, images = HeadOnly(inputs.model(config)), TrialData(features[None], labels, features, labels)
         return _with_zero_head(model), images
     images = TrialData(inputs.as_trained(config), labels, inputs.as_scored(config, "train"), labels)
@@ -108,7 +107,7 @@ def _trainer_for(group: list[Episode], config: Config, start: Classifier, images
     if config.needs_probe:  # with so few, no label can be doubted
         given = F.one_hot(torch.tensor(episode.support_labels), len(start.classes)).float()
         features = forward.compute_outputs(start, images.val[rows]).features
-        start, data = probing.start_from_probe(start, data, features, given, device)
+        start, data = probe_start.start_from_probe(start, data, features, given, device)
     seeded = config.model_copy(update={"train": config.train.model_copy(update={"seed": episode.seed})})
     return Trainer(seeded, start, data, Ranks(torch.device(device)))
 

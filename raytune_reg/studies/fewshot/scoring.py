@@ -12,11 +12,11 @@ from cachetools import LRUCache
 
 from raytune_reg import imports
 from raytune_reg.config.schema import Config
+from raytune_reg.execution.executor import RAY_START_SECONDS
 from raytune_reg.execution.signals import stop_requests
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.pipeline.inputs import Inputs
-from raytune_reg.pipeline.timing import RAY_SECONDS
-from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
+from raytune_reg.runs.events import INTERRUPTED, OUT_OF_TIME
 from raytune_reg.studies.fewshot.episodes import Episode
 from raytune_reg.studies.fewshot.learners import Outcome, likely_seconds, run_episodes, starting_point
 from raytune_reg.studies.fewshot.ledger import Ledger
@@ -87,7 +87,9 @@ class Scorer:
             return bool(self.halted(deadline))
 
         config = chunks[0].config
-        worth_ray = self._work_seconds > 2 * RAY_SECONDS and (not deadline or deadline - time.time() > 2 * RAY_SECONDS)
+        worth_ray = self._work_seconds > 2 * RAY_START_SECONDS and (
+            not deadline or deadline - time.time() > 2 * RAY_START_SECONDS
+        )
         if not self._spreader and (worth_ray or self.address):
             with imports.quickly():
                 from raytune_reg.execution.ray.task_pool import spreading

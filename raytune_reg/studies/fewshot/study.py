@@ -15,12 +15,12 @@ from raytune_reg.config.files import dump_yaml
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.errors import SearchFailed
-from raytune_reg.pipeline.adapt_space import fit_to_data
+from raytune_reg.pipeline.adapt_space import adapt_space
 from raytune_reg.pipeline.inputs import Inputs
-from raytune_reg.runs import export, run_folder, tables
-from raytune_reg.runs.events import FORMAT_VERSION
+from raytune_reg.runs import run_folder, tables
+from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, OUT_OF_TIME
 from raytune_reg.runs.store import Store
-from raytune_reg.search.job import INTERRUPTED, OUT_OF_TIME
+from raytune_reg.runs.summary import library_versions
 from raytune_reg.studies import score_tables, statistics
 from raytune_reg.studies.fewshot import ledger
 from raytune_reg.studies.fewshot.episodes import Draws, draw_episodes
@@ -67,7 +67,7 @@ def run_study(
     first, searching = next(iter(spaces.values())).default, any(space.trials > 1 for space in spaces.values())
     draws = draw_episodes(first.data, protocol, first.train.seed, searching=searching, note=note)
     draws.samples.refuse_unreadable()
-    spaces = {name: fit_to_data(space, draws.samples) for name, space in spaces.items()}
+    spaces = {name: adapt_space(space, draws.samples) for name, space in spaces.items()}
     inputs = Inputs(first, draws.samples, classes=[f"way {way}" for way in range(protocol.ways)])
     for config in (config for s in spaces.values() for config in (s.corners() if s.trials > 1 else [s.default])):
         inputs.model(config)
@@ -100,7 +100,7 @@ def run_study(
             **{f"{purpose}_classes": draws.classes.get(purpose, []) for purpose in ("test", "search")},
             "seconds": round(time.time() - started, 1),
             "halted": halted,
-            "versions": export.versions(),
+            "versions": library_versions(),
         }
         store.write("episodes.csv", tables.to_csv(episodes))
         store.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")

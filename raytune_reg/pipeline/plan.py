@@ -1,7 +1,6 @@
-"""Fills in what a space with `search.plan` leaves open, so that the run fits the data, the machine and the budget."""
+"""The plan stage: fills in what `search.plan` leaves open, so that the run fits the data, machine and budget."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +10,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from raytune_reg.audit.labels import can_distinguish
+from raytune_reg.audit.probe import best_ridge
 from raytune_reg.config.loading import is_set, load_space, value_in, with_defaults
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
@@ -18,8 +19,11 @@ from raytune_reg.data.images import decoding
 from raytune_reg.data.images.decoding import Pixels
 from raytune_reg.data.label_sets import strata
 from raytune_reg.errors import UserError
-from raytune_reg.pipeline import finishing, probing, timing
+from raytune_reg.execution.executor import RAY_START_SECONDS
+from raytune_reg.pipeline.adapt_space import adapt_space
+from raytune_reg.pipeline.budget import Budget
 from raytune_reg.pipeline.inputs import TRAIN, TRAIN_AND_VAL, Inputs
+from raytune_reg.pipeline.refit import REFIT_SHARE
 from raytune_reg.settings import PlanSettings, modest_concurrency
 
 _PLANNED_KEYS = (
@@ -28,31 +32,43 @@ _PLANNED_KEYS = (
 )
 
 _DEFAULT_BUDGET = 600.0
-_TRAINING_COST = 4.0
-"""Of an image, in passes without gradients."""
 _FEWEST_EPOCHS = 3
 _FEWEST_STEPS = 200
 _MOST_FOR_PROBE = 0.8
-"""Of the time that is left before the models are compared."""
+"""The share of the remaining time that embedding with a candidate model may take."""
 _SAMPLE_IMAGES, _SAMPLE_CLASSES = 400, 20
 _GAIN_FROM_FINE_TUNING = 0.97
-"""As a factor on the probe's error."""
+"""Fine-tuning is taken to multiply the probe's error by this."""
 
 
 @dataclass(frozen=True)
-class _Option:
-    config: Config
-    per_image: float
+class Plan:
+    space: Space
+    """With nothing left open."""
+    budget: Budget
 
 
-def plan_space(
-    space: Space, earlier: dict[str, Any], inputs: Inputs, started: float, note: Callable[[str], None]
-) -> Space:
+def plan_run(
+    space: Space,
+    earlier: dict[str, Any],
+    inputs: Inputs,
+    budget: Budget,
+    address: str | None,
+    note: Callable[[str], None],
+) -> Plan:
     """A key that the file or a flag sets is never planned. A run that resumes keeps the plan in its `earlier` space."""
-    if not space.default.search.plan:
-        return space
-    if not earlier:
-        return _Planner(space, inputs, started, note).plan()
+    space = adapt_space(space, inputs.samples)
+    if space.default.search.plan and earlier:
+        space = _with_earlier_plan(space, earlier)
+    elif space.default.search.plan:
+        if address:
+            note("The plan knows only this machine's speed. Pin --model, --image-size and --trials for the cluster.")
+        space = _Planner(space, inputs, budget, note).plan()
+    inputs.prepare(space)
+    return Plan(space, budget.with_limit(space.default.search.time_budget))
+
+
+def _with_earlier_plan(space: Space, earlier: dict[str, Any]) -> Space:
     kept = {
         key: value_in(earlier, key) for key in _PLANNED_KEYS if is_set(earlier, key) and not is_set(space.tree, key)
     }
@@ -68,44 +84,44 @@ def _without_probe(space: Space) -> dict[str, Any]:
 
 
 def _head_alone(space: Space) -> dict[str, Any]:
-    """Pins what would make a trial run the backbone again."""
+    """Pin every key that would make a trial run the backbone again."""
     unfit = {f"methods.{name}": None for c in space.corners() for name in c.methods if c.methods[name].needs_backbone}
     return unfit | {"train.frozen_stages": 0, "train.augment.crop_scale": space.default.train.augment.crop_scale}
 
 
 class _Planner:
-    def __init__(self, space: Space, inputs: Inputs, started: float, note: Callable[[str], None]) -> None:
-        self.space, self.inputs, self.started, self.note = space, inputs, started, note
+    def __init__(self, space: Space, inputs: Inputs, budget: Budget, note: Callable[[str], None]) -> None:
+        self.space, self.inputs, self.budget, self.note = space, inputs, budget, note
         self.settings = space.default.search.plan or PlanSettings()
-        self.train, self.val, self.test = map(inputs.samples.count, ("train", "val", "test"))
-        self.budget = space.default.search.time_budget
+        self.train, self.val = map(inputs.samples.count, TRAIN_AND_VAL)
         pinned = {key: is_set(space.tree, key) for key in ("train.epochs", "search.trials")}
         usual = math.ceil(_FEWEST_STEPS / max(1, self.train // space.default.train.batch_size))
         usual = min(max(self.settings.epochs, usual), 4 * self.settings.epochs)
         self.epochs = space.default.train.epochs if pinned["train.epochs"] else usual
         self.least_trials = space.trials if pinned["search.trials"] else 1
         # A user who asks for so many trials or epochs, and names no budget, gets them all.
-        self.is_hurried = bool(self.budget) or not any(pinned.values())
+        self.is_limited = bool(budget.limit) or not any(pinned.values())
 
     def plan(self) -> Space:
         option = self._choose_model()
-        model = self.inputs.model(option.config)
-        self._fill({"model.name": option.config.model.name, "model.image_size": model.image_size})
-        self.note(f"Backbone: {option.config.model.name} at {model.image_size} px")
-        if self._cost(option, 0) > self._seconds_left():
+        model = self.inputs.model(option)
+        self._fill({"model.name": option.model.name, "model.image_size": model.image_size})
+        self.note(f"Backbone: {option.model.name} at {model.image_size} px")
+        if not self._fits(option, 0):
             self.note("The time budget is too short to probe every image, so this run has no probe and no finish.")
             self.space = load_space(self.space.tree, _without_probe(self.space))
-        elif self.space.default.needs_probe and self._cost(option, _FEWEST_EPOCHS) > self._seconds_left():
+        elif self.space.default.needs_probe and not self._fits(option, _FEWEST_EPOCHS):
             self._fill({"methods.linear_probe": True, "train.augment.flip": False})
         else:
-            self._find_symmetries(option)
+            self._find_symmetries()
         if self.space.default.trains_head_only:
             self.space = load_space(self.space.tree, _head_alone(self.space))
-        self._share_out_time(option.per_image)
-        self._fill({"search.time_budget": self.budget} if self.is_hurried else {})
+        self._plan_trials_and_epochs()
+        self._fill({"search.time_budget": self.budget.limit} if self.is_limited else {})
         config = self.space.default
         trials = f"{self.space.trials} trial{'s' * (self.space.trials > 1)} of {config.train.epochs} epochs"
-        trials += " of the head alone" * config.trains_head_only
+        if config.trains_head_only:
+            trials += " of the head alone"
         within = f", within {timedelta(seconds=round(budget))}" if (budget := config.search.time_budget) else ""
         self.note(f"Plan: {trials}{within}")
         return load_space(self.space.tree, {"search.plan": None})
@@ -113,16 +129,12 @@ class _Planner:
     def _fill(self, values: dict[str, Any]) -> None:
         self.space = with_defaults(self.space, values)
 
-    def _seconds_left(self) -> float:
-        return self.started + (self.budget or 0.0) - time.time()
+    def _fits(self, config: Config, epochs: int, share: float = 1.0) -> bool:
+        """Whether a run of that many epochs takes less than that share of the time that is left."""
+        return self.budget.seconds_for_run(config, epochs) < share * self.budget.left()
 
-    def _cost(self, option: _Option, epochs: int) -> float:
-        passes = (self.train + self.val) * (1 + (1 + _TRAINING_COST * epochs) * bool(epochs))
-        closing = timing.seconds_to_close(self.inputs, option.config, option.per_image)
-        return 1.1 * option.per_image * passes + 2 * timing.seconds_to_fit_probe(self.inputs) + closing
-
-    def _choose_model(self) -> _Option:
-        """Of each model, the largest size that can be fine-tuned and the largest that can be probed compete."""
+    def _choose_model(self) -> Config:
+        """Compare each model at the largest size that there is time to fine-tune, and the largest to probe."""
         tree, model = self.space.tree, self.space.default.model
         names = [model.name] if is_set(tree, "model.name") else self.settings.models
         sizes = [model.image_size] if is_set(tree, "model.image_size") else sorted(self.settings.image_sizes)
@@ -136,79 +148,78 @@ class _Planner:
             raise errors[0]
         for problem in errors:
             self.note(f"Passing over a model. {problem}")
-        rivals: list[_Option] = []
+        rivals: list[Config] = []
         for options in timed:
-            probed = [option for option in options if self._cost(option, 0) < _MOST_FOR_PROBE * self._seconds_left()]
-            tuned = [o for o in probed if self._cost(o, self.epochs * self.least_trials) < self._seconds_left()]
+            probed = [option for option in options if self._fits(option, 0, _MOST_FOR_PROBE)]
+            tuned = [o for o in probed if self._fits(o, self.epochs * self.least_trials)]
             rivals += tuned[-1:] + probed[len(tuned) :][-1:]
         if len(rivals) < 2:
-            return min(rivals or [options[0] for options in timed], key=lambda option: option.per_image)
-        affordable = 0.1 * self._seconds_left() / sum(option.per_image for option in rivals)
+            return min(rivals or [options[0] for options in timed], key=self.budget.seconds_to_score)
+        affordable = 0.1 * self.budget.left() / sum(map(self.budget.seconds_to_score, rivals))
         rows = self._sample(int(np.clip(affordable, 60, _SAMPLE_IMAGES)))
         labels = self.inputs.labels(TRAIN)[rows]
         targets = labels if labels.ndim > 1 else F.one_hot(labels.unique(return_inverse=True)[1])
 
-        def misfit(option: _Option) -> float:
-            seen = self.inputs.embedder(option.config).of_inputs(self._pixels(option.config, rows))
-            gain = _GAIN_FROM_FINE_TUNING if self._cost(option, _FEWEST_EPOCHS) < self._seconds_left() else 1
-            return gain * probing.fit_kernel(seen, targets.float())[0]
+        def misfit(option: Config) -> float:
+            seen = self.inputs.embedder(option).embed(self._pixels(option, rows))
+            gain = _GAIN_FROM_FINE_TUNING if self._fits(option, _FEWEST_EPOCHS) else 1
+            return gain * best_ridge(seen.blocks, targets.float())[0]
 
         return min(rivals, key=misfit)
 
-    def _time_sizes(self, name: str, sizes: list[Any]) -> list[_Option]:
-        """Up to the first that is too slow even to probe."""
-        options: list[_Option] = []
+    def _time_sizes(self, name: str, sizes: list[Any]) -> list[Config]:
+        """Time a model at each size, up to the first that is too slow even to probe."""
+        options: list[Config] = []
         for size in sizes:
             config = load_space(self.space.tree, {"model.name": name, "model.image_size": size}).default
             try:
-                options.append(_Option(config, timing.seconds_to_score(self.inputs, config)))
+                self.budget.seconds_to_score(config)
             except UserError as error:
                 # Weights that cannot be fetched would fail as slowly at the next size.
                 if not options and (size == sizes[-1] or isinstance(error.__context__, OSError)):
                     raise
                 continue
-            needed = 2 * self._cost(options[0], self.epochs * self.least_trials)
-            self.budget = self.budget or round(max(_DEFAULT_BUDGET, needed))
-            if self._cost(options[-1], 0) > self._seconds_left():
+            options.append(config)
+            needed = 2 * self.budget.seconds_for_run(options[0], self.epochs * self.least_trials)
+            self.budget = self.budget.with_limit(self.budget.limit or round(max(_DEFAULT_BUDGET, needed)))
+            if not self._fits(options[-1], 0):
                 break
         return options
 
-    def _find_symmetries(self, option: _Option) -> None:
+    def _find_symmetries(self) -> None:
         """An augmentation is safe if a probe cannot tell images that went through it from others."""
         config = self.space.default
         embedder = self.inputs.embedder(config)
-        affordable = 0.02 * self._seconds_left() / option.per_image
+        affordable = 0.02 * self.budget.left() / self.budget.seconds_to_score(config)
         pixels = self._pixels(config, self._sample(int(np.clip(affordable, 100, _SAMPLE_IMAGES * 0.6))))
-        plain, others = embedder.of_inputs(pixels[::2]).features, pixels[1::2]
+        plain, others = embedder.embed(pixels[::2]).final, pixels[1::2]
         mirrors, turns = (
-            bool(len(others)) and not probing.tells_apart(plain, embedder.of_inputs(changed.copy()).features)
+            bool(len(others)) and not can_distinguish(plain, embedder.embed(changed.copy()).final)
             for changed in (others[:, :, ::-1], np.rot90(others, axes=(1, 2)))
         )
         self._fill({"train.augment.flip": mirrors, "train.augment.rotate": turns})
 
-    def _share_out_time(self, per_image: float) -> None:
+    def _plan_trials_and_epochs(self) -> None:
         config = self.space.default
         refits = bool(config.search.finish and config.search.finish.use_val and self.val)
         if refits and not config.trains_head_only:
             self.inputs.as_trained(config, TRAIN_AND_VAL)  # now, so that its time is known
-        scoring = 0.0 if config.trains_head_only else per_image * self.val
-        epoch = 1.05 * timing.seconds_to_train(self.inputs, config) * self.train + 1.3 * scoring
-        epoch += 0.02 if config.trains_head_only else 0.2  # the checkpoint
-        left = self._seconds_left() - timing.seconds_to_close(self.inputs, config, per_image) - 2 * scoring
-        left -= timing.seconds_to_fit_probe(self.inputs) * config.needs_probe
-        finish = finishing.REFIT_SHARE * (1 + self.val / self.train) * refits
-        start_up = 0.0 if config.trains_head_only else timing.RAY_SECONDS + 4 * scoring
-        each_start = timing.RAY_SECONDS * (config.search.workers_per_trial > 1)
-        trials = min(int((left - start_up) / (epoch * self.epochs + each_start) - finish), config.search.trials)
+        epoch, validation = self.budget.seconds_per_epoch(config), self.budget.seconds_to_validate(config)
+        left = self.budget.left() - self.budget.seconds_to_close(config) - 2 * validation
+        left -= self.budget.seconds_to_fit_probe() * config.needs_probe
+        refit = REFIT_SHARE * (1 + self.val / self.train) * refits
+        start_up = 0.0 if config.trains_head_only else RAY_START_SECONDS + 4 * validation
+        each_start = RAY_START_SECONDS * (config.search.workers_per_trial > 1)
+        trials = min(int((left - start_up) / (epoch * self.epochs + each_start) - refit), config.search.trials)
         # A last round that is not full takes as long as one that is.
         trials -= trials % min(modest_concurrency(trials), torch.get_num_threads())
         self._fill({"search.trials": trials if trials > 1 and self.val else 1})
         left -= start_up * (self.space.trials > 1) + each_start * (self.space.trials + refits)
-        fitting = int(np.clip(left / epoch / (self.space.trials + finish), 1, self.epochs))
-        self._fill({"train.epochs": fitting if self.is_hurried else self.epochs})
+        epochs = int(np.clip(left / epoch / (self.space.trials + refit), 1, self.epochs))
+        self._fill({"train.epochs": epochs if self.is_limited else self.epochs})
 
     def _sample(self, count: int) -> np.ndarray[Any, Any]:
-        """Training images of few enough classes for each to have several."""
+        """Draw training images from few enough classes for each class to have several."""
         labels, rng = strata(self.inputs.samples.labels("train")), np.random.default_rng(self.inputs.seed)
         rows, sizes = rng.permutation(len(labels)), np.bincount(labels)
         by_size = np.argsort(-sizes, kind="stable")

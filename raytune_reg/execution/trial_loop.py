@@ -3,47 +3,20 @@
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
-from raytune_reg.config.schema import Config
 from raytune_reg.errors import first_line
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.runs import checkpoints
-from raytune_reg.runs.events import EpochDone, RunHalted, TrialEnded
+from raytune_reg.runs.events import INTERRUPTED, OUT_OF_TIME, EpochDone, RunHalted, TrialEnded
+from raytune_reg.search.jobs import Job, Report
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Diverged, Trainer, TrialData
-
-OUT_OF_TIME = "time budget"
-INTERRUPTED = "interrupted"
 
 # Scoring an image costs a third of training on it, or less.
 _SCORING_COST = 0.4
 
 
-@dataclass(frozen=True)
-class Fault:
-    cause: str
-    retry: bool = False
-    """A worker or node was lost, which a restart may mend."""
-
-    @classmethod
-    def of(cls, error: BaseException) -> "Fault":
-        return cls(f"{type(error).__name__}: {first_line(error)}")
-
-
-Report = EpochDone | TrialEnded | RunHalted | Fault
 Reports = Generator[Report, None, None]
-
-
-@dataclass(frozen=True)
-class Job:
-    """A trial, from its start or from where it stopped."""
-
-    trial: int
-    config: Config
-    resume_from: EpochDone | None
-    deadline: float | None
-    """When the last epoch must have been validated and saved."""
 
 
 def run_job(
@@ -54,7 +27,7 @@ def run_job(
     files: checkpoints.Files,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Reports:
-    """Reports each epoch, and trains the next only when asked for it."""
+    """Yield a report after each epoch. The next epoch is trained only when its report is asked for."""
     trainer = Trainer(job.config, start, data, ranks)
     try:
         if resumed := job.resume_from:
@@ -67,11 +40,11 @@ def run_job(
 
 
 def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupted: Callable[[], bool]) -> Reports:
-    clock, last = _Clock(job, trainer), job.config.train.epochs
+    watch, last = _DeadlineWatch(job, trainer), job.config.train.epochs
     for epoch in range(job.resume_from.epoch + 1 if job.resume_from else 1, last + 1):
         began, halt, partial = time.monotonic(), None, False
         for steps_left in trainer.train_epoch(epoch):
-            if halt := INTERRUPTED if interrupted() else OUT_OF_TIME if clock.runs_out() else None:
+            if halt := INTERRUPTED if interrupted() else OUT_OF_TIME if watch.runs_out() else None:
                 partial = steps_left > 0
                 break
         if not partial or (epoch == 1 and halt == OUT_OF_TIME):
@@ -88,7 +61,7 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
                 checkpoint=checkpoint,
                 partial=partial,
                 metric=job.config.train.metric,
-                val_scores=val.scores.tobytes(),
+                val_scores=val.scores.to_bytes(),
                 relabelled=trainer.objective.relabelled(),
             )
         if halt:
@@ -103,7 +76,7 @@ def _save(trainer: Trainer, files: checkpoints.Files, checkpoint: str, *, resuma
             checkpoints.save(files, checkpoint, "progress", trainer.progress())
 
 
-class _Clock:
+class _DeadlineWatch:
     """Says after each step whether training must stop, to leave time for scoring before the deadline."""
 
     def __init__(self, job: Job, trainer: Trainer) -> None:

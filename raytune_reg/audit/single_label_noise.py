@@ -1,57 +1,56 @@
-"""From scores that have not seen an image's label to a belief about its true class.
+"""Infers each image's true class from its label, and from scores that have not seen that label.
 
 The model: the true class follows a softmax of the scores, and the given label follows the true class through
 a transition matrix, so mistakes may favour some classes. Both are fitted to the given labels by EM.
 """
 
 import math
-from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SUSPECT_ABOVE = 0.25
-"""Below one half, because a look costs less than a missed error."""
+from raytune_reg.audit.findings import LabelAudit
 
 _ROUNDS, _ROUNDS_FOR_SLOPES = 80, 15
 _CONFUSION = 0.04
 """About this much noise is also found in clean labels, where classes are hard to tell apart."""
 _PRIOR_IMAGES = 3
-"""For each cell of the transition matrix, which is drawn towards uniform flips by that much."""
-_WARINESS, _PLAINLY_NOISY = 1.7, 0.15
-"""The factor on the odds, and the rate of noise from which it applies in full."""
+"""Each cell of the transition matrix is drawn towards uniform flips with the weight of this many images."""
+_ODDS_FACTOR, _PLAINLY_NOISY = 1.7, 0.15
+"""The factor on the odds against a label, and the rate of noise from which it applies in full."""
 _CELLS_PER_BLOCK = 4_000_000
 _SHARE_ALWAYS_KEPT = 0.1
 
 
-@dataclass(frozen=True)
-class Beliefs:
-    from_image: Tensor
-    """[images, classes]: the probability of each class, given the image alone."""
-    posterior: Tensor
-    """The same, given its label too."""
-    transition: Tensor
-    """[true class, given label]"""
-    labels: Tensor
-
-    @property
-    def doubts(self) -> Tensor:
-        """The probability that each label is wrong."""
-        return (1 - self.posterior.gather(1, self.labels[:, None])[:, 0]).clamp(0, 1)
-
-    @property
-    def suspects(self) -> Tensor:
-        return self.doubts > SUSPECT_ABOVE
-
-    @property
-    def alternatives(self) -> Tensor:
-        """The likeliest class other than the given one."""
-        return (self.posterior + 1e-9 * self.from_image).scatter(1, self.labels[:, None], -1.0).argmax(1)
+def infer_true_classes(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each image's posterior and the transition matrix. Higher scores mean likelier classes, on any scale."""
+    return _fit_in_blocks(scores, labels, None)[1:]
 
 
-def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = None) -> Beliefs:
-    """Higher scores mean likelier classes, on any scale. A `known` transition matrix is not fitted again."""
+def infer_errors(scores: Tensor, labels: Tensor, transition: Tensor) -> LabelAudit:
+    """Audit the labels under a transition matrix that has been fitted before."""
+    from_image, posterior, transition = _fit_in_blocks(scores, labels, _shrink_low_noise(transition))
+    # People's mistakes look plausible, so EM finds too few. Raising the odds costs little where flips are random.
+    noisiness = min(1.0, (1 - transition.diag().mean().item()) / _PLAINLY_NOISY)
+    odds = torch.full_like(posterior, _ODDS_FACTOR**noisiness).scatter_(1, labels[:, None], 1.0)
+    posterior = F.normalize(posterior * odds, p=1)
+    error_probabilities = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
+    alternatives = (posterior + 1e-9 * from_image).scatter(1, labels[:, None], -1.0).argmax(1)
+    return LabelAudit(labels, posterior, error_probabilities, alternatives, transition)
+
+
+def _shrink_low_noise(transition: Tensor) -> Tensor:
+    """Shrink a low rate of noise towards none. A label that is plainly wrong stands out even so."""
+    rate = 1 - transition.diag().mean()
+    return torch.eye(len(transition)).lerp(transition, (rate**2 / (rate**2 + _CONFUSION**2)).clamp(min=0.1))
+
+
+def _fit_in_blocks(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the class probabilities given the image alone, those given its label too, and the transition matrix.
+
+    A `known` transition matrix is not fitted again.
+    """
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     blocks = order.tensor_split(math.ceil(scores.numel() / _CELLS_PER_BLOCK))
     from_image, posterior = torch.empty_like(scores), torch.empty_like(scores)
@@ -59,20 +58,7 @@ def infer_true_classes(scores: Tensor, labels: Tensor, known: Tensor | None = No
     for rows in blocks:
         from_image[rows], posterior[rows], fitted = _fit(scores[rows], labels[rows], known)
         transition += fitted / len(blocks)
-    return Beliefs(from_image, _keep_every_class(posterior, labels), transition, labels)
-
-
-def more_wary(beliefs: Beliefs) -> Beliefs:
-    """People's mistakes look plausible, so EM finds too few. Raising the odds costs little where flips are random."""
-    noisiness = min(1.0, (1 - beliefs.transition.diag().mean().item()) / _PLAINLY_NOISY)
-    odds = torch.full_like(beliefs.posterior, _WARINESS**noisiness).scatter_(1, beliefs.labels[:, None], 1.0)
-    return replace(beliefs, posterior=F.normalize(beliefs.posterior * odds, p=1))
-
-
-def discounted(transition: Tensor) -> Tensor:
-    """Shrinks a low rate of noise towards none. A label that is plainly wrong stands out even so."""
-    rate = 1 - transition.diag().mean()
-    return torch.eye(len(transition)).lerp(transition, (rate**2 / (rate**2 + _CONFUSION**2)).clamp(min=0.1))
+    return from_image, _keep_every_class(posterior, labels), transition
 
 
 def _fit(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,7 +96,7 @@ def _newton_step(inputs: Tensor, predicted: Tensor, targets: Tensor) -> Tensor:
 
 
 def _keep_every_class(posterior: Tensor, labels: Tensor) -> Tensor:
-    """The likeliest tenth of each class's images, and at least one, are believed outright."""
+    """Trust the likeliest tenth of each class's labels outright, and at least one."""
     order = posterior.gather(1, labels[:, None])[:, 0].argsort(descending=True, stable=True)
     for members in order[labels[order].argsort(stable=True)].split(labels.bincount().tolist()):
         kept = members[: math.ceil(_SHARE_ALWAYS_KEPT * len(members))]

@@ -1,0 +1,29 @@
+"""What an audit concludes about each label, whatever the task."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+SUSPECT_ABOVE = 0.25
+"""A label is flagged above this probability of being wrong. A look costs less than a missed error."""
+
+
+@dataclass(frozen=True)
+class LabelAudit:
+    labels: Tensor
+    """As they were given."""
+    posterior: Tensor
+    """[images, classes]: the probability of each true class, given the image and its label.
+
+    For multi-label data it repeats the given labels.
+    """
+    error_probabilities: Tensor
+    """The probability that each image's label is wrong."""
+    alternatives: Tensor
+    """Each image's likeliest label other than the given one."""
+    transition: Tensor | None
+    """[true class, given label]: how labels go wrong. None for multi-label data."""
+
+    @property
+    def suspects(self) -> Tensor:
+        return self.error_probabilities > SUSPECT_ABOVE

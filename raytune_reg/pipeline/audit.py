@@ -1,0 +1,17 @@
+"""The features and audit stages: one pass of the frozen backbone, and from it the labels that look wrong."""
+
+from collections.abc import Callable
+
+from raytune_reg.audit.findings import LabelAudit
+from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs
+from raytune_reg.pipeline.plan import Plan
+
+
+def audit_run(plan: Plan, inputs: Inputs, note: Callable[[str], None]) -> LabelAudit | None:
+    """Audit the train and val labels together. Return None if that would take too much of the time budget."""
+    if not plan.budget.affords_audit(plan.space):
+        note("The time budget is too short to audit the labels as well, so there will be no label_issues.csv.")
+        return None
+    audit = inputs.audit(plan.space.default, TRAIN_AND_VAL)
+    note(f"Audit: about {audit.suspects.double().mean():.0%} of the labels look wrong.")
+    return audit

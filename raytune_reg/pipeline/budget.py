@@ -1,0 +1,108 @@
+"""The time that a command has, what each kind of work costs, and the deadlines that follow."""
+
+import itertools
+import math
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from raytune_reg.config.schema import Config
+from raytune_reg.config.space import Space
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.training import forward
+from raytune_reg.training.ranks import Ranks
+from raytune_reg.training.trainer import Trainer
+
+_CLOSING_SECONDS = 5.0
+"""For stopping Ray, writing the model and the report, and leaving Python."""
+_TRAINING_COST = 4.0
+"""Training on an image takes about as long as scoring it this many times."""
+# Shares of the time that is left.
+_MOST_FOR_AUDIT = 0.3
+_LEAST_FOR_REFIT = 0.1
+
+
+@dataclass(frozen=True)
+class Budget:
+    inputs: Inputs
+    started: float
+    limit: float | None
+    """In seconds, for the whole command. None means no limit."""
+    clock: Callable[[], float] = time.time
+    _scoring_seconds: dict[str, float] = field(default_factory=dict)
+
+    def with_limit(self, seconds: float | None) -> "Budget":
+        return replace(self, limit=seconds)
+
+    def left(self) -> float:
+        return self.started + self.limit - self.clock() if self.limit else math.inf
+
+    def left_for_training(self, space: Space) -> float:
+        configs = {config.model.model_dump_json(): config for config in space.corners()}.values()
+        return self.left() - max(map(self.seconds_to_close, configs)) if self.limit else math.inf
+
+    def affords_audit(self, space: Space) -> bool:
+        config = space.default
+        if not self.limit or config.needs_probe or config.trains_head_only:  # these embed the images in any case
+            return True
+        images = self._count("train", "val")
+        return 1.2 * self.seconds_to_score(config) * images < _MOST_FOR_AUDIT * self.left_for_training(space)
+
+    def search_deadline(self, space: Space) -> float | None:
+        share = 1 - _LEAST_FOR_REFIT if space.default.search.finish else 1
+        return self.clock() + share * self.left_for_training(space) if self.limit else None
+
+    def refit_deadline(self, space: Space) -> float | None:
+        return self.clock() + self.left_for_training(space) if self.limit else None
+
+    def epochs_that_fit(self, space: Space, epoch_seconds: float, start_seconds: float, most: int) -> int:
+        return int(min(most, (self.left_for_training(space) - start_seconds) / epoch_seconds))
+
+    def seconds_to_score(self, config: Config) -> float:
+        """Measure the time that one image takes, on this machine."""
+        if (key := config.model.model_dump_json()) not in self._scoring_seconds:
+            embedder, (channels, *sides) = self.inputs.embedder(config), self.inputs.model(config).input_shape
+            count = min(embedder.batch_size, 64) // (2 if self.inputs.device == "cpu" else 1)
+            pixels = np.random.default_rng(0).integers(0, 256, (count, *sides, channels), np.uint8)
+            timer = timeit.Timer(lambda: forward.compute_outputs(embedder.model, pixels).logits.cpu())
+            self._scoring_seconds[key] = min(timer.repeat(repeat=2, number=1)) / count
+        return self._scoring_seconds[key]
+
+    def seconds_to_validate(self, config: Config) -> float:
+        return 0.0 if config.trains_head_only else self.seconds_to_score(config) * self._count("val")
+
+    def seconds_per_epoch(self, config: Config) -> float:
+        """Measure a few training steps, and add validation and the checkpoint."""
+        with torch.random.fork_rng(devices=[]):
+            trainer = Trainer(config, *self.inputs.for_trial(config), Ranks(torch.device(self.inputs.device)))
+            steps = itertools.chain.from_iterable(map(trainer.train_epoch, itertools.count(1)))
+            ends = []
+            for _ in itertools.islice(steps, 4):
+                trainer.model.head[0].weight.sum().item()  # waits for a GPU
+                ends.append(time.monotonic())
+        training = float(np.diff(ends).min()) / trainer.batch_size * self._count("train")
+        checkpoint = 0.02 if config.trains_head_only else 0.2
+        return 1.05 * training + 1.3 * self.seconds_to_validate(config) + checkpoint
+
+    def seconds_to_fit_probe(self) -> float:
+        """Estimate the audit's time once the features are there. This is a rule of thumb for two cores."""
+        count = self._count("train", "val")
+        return 4 * min(count / 3000, 1) ** 2 + count * (3e-4 + 2e-6 * len(self.inputs.samples.classes))
+
+    def seconds_to_close(self, config: Config) -> float:
+        """Estimate the time from the end of training to the end of the command."""
+        testing = self.seconds_to_score(config) * self._count("test")
+        return _CLOSING_SECONDS + 1.1 * (testing + self.seconds_to_validate(config))
+
+    def seconds_for_run(self, config: Config, epochs: int) -> float:
+        """Estimate a whole run that probes the labels and then trains for that many epochs, without timing a step."""
+        passes = 2 + _TRAINING_COST * epochs if epochs else 1
+        backbone = 1.1 * self.seconds_to_score(config) * self._count("train", "val") * passes
+        return backbone + 2 * self.seconds_to_fit_probe() + self.seconds_to_close(config)
+
+    def _count(self, *splits: str) -> int:
+        return sum(map(self.inputs.samples.count, splits))

@@ -1,0 +1,84 @@
+"""The evaluate stage: calibrates the final model and scores it. Only this stage reads the test split."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from raytune_reg.audit.findings import LabelAudit
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.folding import for_inference
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.pipeline.refit import FinalWeights
+from raytune_reg.pipeline.select import Selection
+from raytune_reg.runs.history import History
+from raytune_reg.settings import Metric
+from raytune_reg.tasks import calibration, metrics, val_statistics
+from raytune_reg.training import forward
+
+
+@dataclass(frozen=True)
+class EvaluatedModel:
+    model: Classifier
+    """Whole and calibrated, as it is exported."""
+    logits: dict[str, Tensor]
+    """By split. Those of val are from before any training on val."""
+    figures: dict[str, Any]
+    """By their keys in summary.json."""
+
+
+def evaluate_model(
+    selection: Selection, final: FinalWeights, history: History, inputs: Inputs, audit: LabelAudit | None
+) -> EvaluatedModel:
+    config, val_logits = selection.trial.config, selection.winner.val_logits
+    model, metric, sharpness = copy.deepcopy(inputs.model(config)), config.train.metric, 1.0
+    model.net.load_state_dict(model.net.state_dict() | final.weights)
+    # A softmax's sharpness changes how images rank, and with that the AUROC that the model was chosen for.
+    if len(val_logits) and (metric != "auroc" or model.task.multi_label):
+        transition = audit.transition if audit else None
+        sharpness = calibration.fit_sharpness(model.task, val_logits, inputs.labels(("val",)), transition)
+        model.scale_logits(sharpness)
+    logits = {"val": val_logits, "test": val_logits[:0]}
+    if inputs.samples.count("test"):
+        test = inputs.as_scored(config, "test")
+        logits["test"] = forward.compute_outputs(for_inference(model, inputs.device), test).logits.cpu()
+    figures = _split_figures(inputs, "val", val_logits, metric) | _split_figures(inputs, "test", logits["test"], metric)
+    return EvaluatedModel(model, logits, figures | _val_estimates(selection, history) | {"calibration": sharpness})
+
+
+def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -> dict[str, Any]:
+    task, labels = inputs.task, inputs.labels((split,))
+    figures: dict[str, Any] = {
+        f"{split}_{name}": metrics.measure(task, name, logits, labels).value if len(labels) else None
+        for name in ("accuracy", metric)
+    }
+    if task.multi_label:
+        areas = zip(inputs.samples.classes, metrics.measure(task, "auroc", logits, labels).by_class, strict=True)
+        figures[f"{split}_label_auroc"] = dict(areas) if len(labels) else None
+    return figures
+
+
+def _val_estimates(selection: Selection, history: History) -> dict[str, Any]:
+    """Correct the winner's val score, and its gain over the default config, for the luck of being chosen."""
+    figures: dict[str, Any] = dict.fromkeys(["val_estimate", "val_interval", "gain", "gain_interval"])
+    if not len(scores := selection.winner.val_scores):
+        return figures
+    trials = [trial for trial in history.trials if not trial.failed]
+    rivals = [e.image_scores for trial in trials for e in trial.contenders if e.val_scores and not e.shared]
+    score = float(scores.exact.mean())
+    if history.metric == "accuracy":
+        figures["val_accuracy"] = score
+    estimate, *interval = val_statistics.corrected_score(scores, [*rivals, *selection.other_candidates])
+    figures |= {"val_estimate": estimate, "val_interval": interval}
+    default = history.trials[0]
+    if len(history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
+        reference = default.peak.image_scores
+        own = [epoch.image_scores for epoch in default.contenders if epoch.val_scores]
+        # The winner was picked from more candidates than the default config's best epoch was.
+        own_luck = reference.exact.mean() - val_statistics.corrected_score(reference, own)[0]
+        gain = val_statistics.paired_gain(scores, reference)
+        luck = float(np.clip(score - estimate - own_luck, 0, max(0.0, gain[0])))
+        figures["gain"], *figures["gain_interval"] = (figure - luck for figure in gain)
+    return figures

@@ -1,0 +1,118 @@
+"""The select stage: from a search's trials to one set of weights.
+
+That is the best epoch or, with `search.finish`, a cautious choice and a soup: an average of the best trials' weights.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from raytune_reg.config.schema import Config
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.runs import checkpoints
+from raytune_reg.runs.history import Trial
+from raytune_reg.runs.run_folder import RunFolder
+from raytune_reg.settings import FinishSettings
+from raytune_reg.tasks import val_scores, val_statistics
+from raytune_reg.tasks.val_scores import ValScores
+from raytune_reg.training import forward
+from raytune_reg.training.trainer import MARGINS
+
+_MOST_LAG = 0.5
+"""How far a soup may trail, in standard errors. An average is the safer bet, so it need not lead."""
+_HARMLESS_LAG = 0.003
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    weights: Weights
+    """Of the part that was trained: the whole model, or its head."""
+    val_logits: Tensor
+    val_scores: ValScores
+
+
+@dataclass(frozen=True)
+class Selection:
+    trial: Trial
+    winner: Candidate
+    train_margins: Tensor
+    soup: tuple[int, ...]
+    """The trials whose weights are in the winner. It is empty if the probe's head beat them all."""
+    other_candidates: tuple[ValScores, ...] = ()
+    """The scores of the candidates that were tried here, and so are not in the journal."""
+
+
+def select_model(run: RunFolder, inputs: Inputs, finish: FinishSettings | None) -> Selection:
+    leaders = [trial for trial in run.history.ranking() if run.has_weights_of(trial)]
+    if not (finish and all(map(len, map(_recorded_scores, leaders)))):
+        return _selection_of(leaders[0], run, _Validator(inputs, leaders[0].config))
+    leaders.sort(key=lambda trial: (trial.number > 0, -_recorded_scores(trial).soft.mean()))
+    trial = leaders.pop(val_statistics.choose(list(map(_recorded_scores, leaders))))
+    validator = _Validator(inputs, trial.config)
+    selection = _selection_of(trial, run, validator)
+    for other in leaders:
+        if len(selection.soup) < finish.soup and _can_be_averaged(other.config, trial.config):
+            selection = _try_in_soup(selection, other, run, validator)
+    return _try_probe_head(selection, validator) if trial.config.needs_probe else selection
+
+
+class _Validator:
+    """Scores weights on the val split."""
+
+    def __init__(self, inputs: Inputs, config: Config) -> None:
+        self.start, self.data = inputs.for_trial(config)
+        self._metric = config.train.metric
+        self._model = copy.deepcopy(self.start).to(inputs.device)
+
+    def score(self, weights: Weights) -> Candidate:
+        self._model.net.load_state_dict(weights, strict=False)
+        logits = forward.compute_outputs(self._model, self.data.val).logits.cpu()
+        validation = val_scores.validate(self._model.task, self._metric, logits, torch.tensor(self.data.val_labels))
+        return Candidate(weights, logits, validation.scores)
+
+
+def _selection_of(trial: Trial, run: RunFolder, validator: _Validator) -> Selection:
+    weights = _best_weights(trial, run)
+    margins = weights.pop(MARGINS, torch.zeros(len(validator.data.train_labels)))
+    winner = validator.score(weights)
+    if len(recorded := _recorded_scores(trial)):  # as the trial scored itself, on its own device
+        winner = replace(winner, val_scores=recorded)
+    return Selection(trial, winner, margins, (trial.number,))
+
+
+def _try_in_soup(selection: Selection, trial: Trial, run: RunFolder, validator: _Validator) -> Selection:
+    current, added, share = selection.winner, _best_weights(trial, run), 1 / (len(selection.soup) + 1)
+    mixed = validator.score(
+        {name: w.lerp(added[name].to(w), share) if w.is_floating_point() else w for name, w in current.weights.items()}
+    )
+    selection = replace(selection, other_candidates=(*selection.other_candidates, mixed.val_scores))
+    lag = current.val_scores.soft.mean() - mixed.val_scores.soft.mean()
+    if lag < _HARMLESS_LAG or val_statistics.lead(mixed.val_scores, current.val_scores) > -_MOST_LAG:
+        return replace(selection, winner=mixed, soup=(*selection.soup, trial.number))
+    return selection
+
+
+def _try_probe_head(selection: Selection, validator: _Validator) -> Selection:
+    probe = validator.score(validator.start.net.state_dict())
+    selection = replace(selection, other_candidates=(*selection.other_candidates, probe.val_scores))
+    if val_statistics.choose([selection.winner.val_scores, probe.val_scores]):
+        return replace(selection, winner=probe, soup=())
+    return selection
+
+
+def _can_be_averaged(one: Config, other: Config) -> bool:
+    return all(getattr(one, name) == getattr(other, name) for name in ("model", "needs_probe", "trains_head_only"))
+
+
+def _best_weights(trial: Trial, run: RunFolder) -> Weights:
+    assert trial.best
+    return checkpoints.load(run.store, trial.best.checkpoint, "weights")
+
+
+def _recorded_scores(trial: Trial) -> ValScores:
+    assert trial.best
+    return trial.best.image_scores

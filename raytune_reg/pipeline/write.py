@@ -1,0 +1,113 @@
+"""The write stage: the model, the labels to re-check, the summary and the report."""
+
+import time
+from typing import Any
+
+import pandas as pd
+
+from raytune_reg.audit.findings import LabelAudit
+from raytune_reg.config.files import dump_yaml
+from raytune_reg.config.loading import load_space
+from raytune_reg.config.schema import Config
+from raytune_reg.config.space import Space
+from raytune_reg.pipeline.evaluate import EvaluatedModel
+from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.pipeline.refit import FinalWeights
+from raytune_reg.pipeline.select import Selection
+from raytune_reg.reporting.label_issues import find_label_issues
+from raytune_reg.runs import tables
+from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, RunHalted
+from raytune_reg.runs.history import History
+from raytune_reg.runs.model_files import write_model
+from raytune_reg.runs.result import LABEL_ISSUES, Result
+from raytune_reg.runs.run_folder import RunFolder
+from raytune_reg.runs.summary import Summary, library_versions, write_summary
+
+_FEWEST_TRIALS_TO_RANK_SETTINGS = 4
+
+
+def write_results(
+    run: RunFolder,
+    space: Space,
+    inputs: Inputs,
+    audit: LabelAudit | None,
+    selection: Selection,
+    final: FinalWeights,
+    evaluated: EvaluatedModel,
+) -> Result:
+    if final.interrupted:
+        run.record(RunHalted(reason=INTERRUPTED))
+    write_model(run.store, evaluated.model)
+    issues = None
+    if audit:
+        val_margins = inputs.task.margins(evaluated.logits["val"], inputs.labels(("val",)))
+        issues = find_label_issues(inputs.samples, audit, [selection.train_margins, val_margins])
+        run.store.write(LABEL_ISSUES, tables.to_csv(issues.drop(columns="split"), for_editing=True))
+    if len(relabelling := tables.relabelling_table(selection.trial)):
+        run.store.write("relabelling.csv", tables.to_csv(relabelling))
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "metric": run.history.metric,
+        **evaluated.figures,
+        **_label_figures(issues),
+        **_search_figures(run.history, selection, final),
+        "start_digest": inputs.start_digest(selection.trial.config),
+        "best_config": _best_config(selection.trial.config, space.default),
+        "versions": library_versions(),
+    }
+    run.store.write("best.yaml", dump_yaml(summary["best_config"]).encode())
+    # The summary is written before the report, in case that fails, and again to count the report's time.
+    summary = _write_with_time(run, summary)
+    from raytune_reg.reporting.report import write_report  # loads matplotlib
+
+    shown = "test" if inputs.samples.count("test") else "val"
+    write_report(run, summary, inputs.samples, issues, (shown, evaluated.logits[shown]), _importances(space, run))
+    return Result(_write_with_time(run, summary), run.store)
+
+
+def _write_with_time(run: RunFolder, summary: Summary) -> Summary:
+    write_summary(run.store, timed := summary | {"seconds": round(run.history.seconds_at(time.time()), 1)})
+    return timed
+
+
+def _label_figures(issues: pd.DataFrame | None) -> Summary:
+    if issues is None:
+        return {"label_noise": None, "labels_flagged": None}
+    shares = issues.groupby("split")["flagged"].mean()
+    return {"label_noise": shares.round(4).to_dict(), "labels_flagged": int(issues["flagged"].sum())}
+
+
+def _search_figures(history: History, selection: Selection, final: FinalWeights) -> Summary:
+    assert selection.trial.best
+    default = None if history.trials[0].failed else history.trials[0].peak
+    names = "accuracy", history.metric
+    return {
+        "soup": list(selection.soup),
+        "trained_on_val": final.trained_on_val,
+        "best_trial": selection.trial.number,
+        "best_epoch": selection.trial.best.epoch,
+        **{f"default_val_{name}": default.metrics.get(f"val/{name}") if default else None for name in names},
+        "trials": len(history.trials),
+        "epochs_trained": history.epochs_trained + final.refit_epochs,
+        "refit_epochs": final.refit_epochs,
+        "trial_seconds": round(sum(epoch.seconds for trial in history.trials for epoch in trial.epochs), 1),
+        "halted": history.halted,
+    }
+
+
+def _best_config(winner: Config, current: Config) -> dict[str, Any]:
+    # A resume may have found the data in another place, or used another device.
+    tree = winner.training_tree()
+    tree["data"] |= {"path": current.data.path, "image_folder": current.data.image_folder}
+    tree["train"]["device"] = current.train.device
+    if current.data == load_space({}, {}).default.data:
+        tree["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
+    return tree
+
+
+def _importances(space: Space, run: RunFolder) -> dict[str, float]:
+    if len(run.history.trials) < _FEWEST_TRIALS_TO_RANK_SETTINGS:
+        return {}
+    from raytune_reg.search.importance import importances  # a single run needs no Optuna
+
+    return importances(space, run.history.trials)

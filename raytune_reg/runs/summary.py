@@ -1,0 +1,35 @@
+"""summary.json: a run's result."""
+
+import json
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from raytune_reg.runs.store import Store
+from raytune_reg.runs.upgrade import upgrade_summary
+
+Summary = dict[str, Any]
+
+_FILE = "summary.json"
+_LIBRARIES = ("raytune_reg", "torch", "torchvision", "timm", "ray", "optuna")
+
+
+def write_summary(store: Store, summary: Summary) -> None:
+    store.write(_FILE, json.dumps(summary, indent=2).encode() + b"\n")
+
+
+def read_summary(store: Store) -> Summary | None:
+    """None if the folder has none, or has that of a study."""
+    stored = json.loads(store.read(_FILE)) if store.exists(_FILE) else {}
+    return upgrade_summary(stored) if "best_trial" in stored else None
+
+
+def library_versions() -> dict[str, str | None]:
+    return {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}}
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # a single run on one worker needs neither Ray nor Optuna
+        return None

@@ -1,0 +1,54 @@
+"""Prepares the start of a trial with `probe_start`: a head that is fitted to the audit's posterior."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from raytune_reg.audit.probe import fit_head
+from raytune_reg.data.images.decoding import Decoded
+from raytune_reg.methods.base import Probe
+from raytune_reg.models.classifier import Classifier
+from raytune_reg.models.stages import HEAD, anchored_weights
+from raytune_reg.training.batches import TrainingImages
+from raytune_reg.training.trainer import TrialData
+
+_HEAD_PENALTY = 0.05
+_SMALL_STEP = 2e-6
+_RESNET_SENSITIVITY = 17_000
+"""Of resnet18.tv_in1k: the relative change in its features, for each unit of learning rate."""
+
+
+def start_from_probe(
+    model: Classifier, data: TrialData, features: Tensor, posterior: Tensor, device: str
+) -> tuple[Classifier, TrialData]:
+    """Return a copy of the model with a fitted head, and the data with the probe's findings."""
+    model, scale = with_fitted_head(model, features, posterior), 1.0
+    if isinstance(data.train, Decoded):
+        ids = torch.linspace(0, len(posterior) - 1, 16).long()
+        images = TrainingImages(data.train, model.image_size, torch.device(device)).plain(ids)
+        scale = lr_scale(model, images, posterior[ids])
+    return model, replace(data, probe=Probe(posterior.numpy(), scale))
+
+
+def with_fitted_head(model: Classifier, features: Tensor, posterior: Tensor) -> Classifier:
+    fitted, (weight, bias) = copy.deepcopy(model), fit_head(features, posterior, _HEAD_PENALTY, model.task.multi_label)
+    for layer in fitted.head:
+        layer.weight.data = weight.reshape(layer.weight.shape).clone()
+        if layer.bias is not None:
+            layer.bias.data = bias.clone()
+    return fitted
+
+
+def lr_scale(model: Classifier, images: Tensor, targets: Tensor) -> float:
+    """Find what to multiply ResNet-18's rate by, so that one step of Adam moves this backbone's features as far."""
+    model = copy.deepcopy(model).to(images.device).eval()
+    weights = [weight for weight, _, stage in anchored_weights(model) if stage != HEAD]
+    logits, before = model(images)
+    loss = model.task.loss()(logits, targets.to(logits)).mean()
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+    with torch.no_grad():
+        torch._foreach_add_(weights, torch._foreach_sign(gradients), alpha=-_SMALL_STEP)  # Adam's first step
+        moved = (model(images).features - before).norm() / (before - before.mean(0)).norm() / _SMALL_STEP
+    return (_RESNET_SENSITIVITY / moved).nan_to_num(1.0).clamp(1 / 30, 30).item()
