@@ -39,6 +39,7 @@ class Constraint(Method):
         self.weights, self.centres, stages = map(list, zip(*bound, strict=True))
         self.stages = torch.tensor(stages, device=radii.device)
         self.radii = radii[self.stages]
+        self.scratch = radii.new_empty(max(weight.numel() for weight in self.weights) if radii.is_cpu else 0)
         # With `relative`, a weight's distance is counted in its own starting size.
         sizes = self._farthest(self._lengths([centre.clone() for centre in self.centres]))
         self.units = torch.where((sizes > 0) & settings.relative, sizes, 1)
@@ -68,7 +69,12 @@ class Constraint(Method):
                 _pull(rows / unit, radius) for rows, unit, radius in zip(distances, self.units, self.radii, strict=True)
             ]
         # A pull of zero changes no bit, so trials whose radii do not bind stay identical.
-        torch._foreach_lerp_(self.weights, self.centres, pulls)
+        if self.radii.is_cpu:  # Reading a value stalls nothing here, and it saves rewriting most of the weights.
+            for weight, centre, pull in zip(self.weights, self.centres, pulls, strict=True):
+                if pull.any():
+                    weight.lerp_(centre, pull)
+        else:
+            torch._foreach_lerp_(self.weights, self.centres, pulls)
         if self.batch_norms:
             self._clip_batch_norms()
 
@@ -82,9 +88,14 @@ class Constraint(Method):
         return metrics
 
     def _distances(self) -> list[Tensor]:
-        if self.settings.norm == "frobenius" and self.radii.is_cpu:  # one at a time, each difference stays in cache
-            return list(map(torch.dist, self.weights, self.centres))
+        if self.settings.norm == "frobenius" and self.radii.is_cpu:
+            return list(map(self._distance_on_cpu, self.weights, self.centres))
         return self._lengths(list(torch._foreach_sub(self.weights, self.centres)))
+
+    def _distance_on_cpu(self, weight: Tensor, centre: Tensor) -> Tensor:
+        # One reused buffer stays in the cache, and spares an allocation for each tensor at each step.
+        move = torch.sub(weight.detach(), centre, out=self.scratch.as_strided(weight.shape, weight.stride()))
+        return torch.norm(move)
 
     def _lengths(self, moves: list[Tensor]) -> list[Tensor]:
         if self.settings.norm == "frobenius":
