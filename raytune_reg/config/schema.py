@@ -40,16 +40,25 @@ class Config(Settings):
         return {f"{name}/{key}": x for name, settings in self.methods.items() for key, x in settings.scalars().items()}
 
 
-def parse_config(tree: dict[str, Any]) -> Config:
+def parse_sections(tree: dict[str, Any]) -> Config:
+    """Check everything but the methods' settings, and return a config with no methods. This imports no torch."""
     config = validate(Config, {**tree, "methods": {}}, "")
     blocks = tree.get("methods") or {}
     if not isinstance(blocks, dict):
         raise UserError("methods: should be a block of methods, such as {constraint: {radius: 1}}.")
-    chosen = {}
-    for name, block in blocks.items():
-        settings = methods.settings_of(name)
-        if not is_off(block):
-            chosen[name] = validate(settings, {} if block in (True, "on") else block, f"methods.{name}.")
+    for name in blocks:
+        methods.check_name(name)
+    return config
+
+
+def parse_config(tree: dict[str, Any]) -> Config:
+    """Check a tree of plain values and return its config. Each method that is switched on is imported."""
+    config = parse_sections(tree)
+    chosen = {
+        name: validate(methods.settings_of(name), {} if block in (True, "on") else block, f"methods.{name}.")
+        for name, block in (tree.get("methods") or {}).items()
+        if not is_off(block)
+    }
     for first, second in itertools.combinations(chosen, 2):
         if both := methods.decisions(first) & methods.decisions(second):
             raise UserError(f"methods: {first} and {second} cannot be combined, because both decide {min(both)}.")

@@ -1,12 +1,12 @@
 """A search space: a config in which any value may be a distribution."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from raytune_reg.config import distributions
 from raytune_reg.config.distributions import Choice, Params, Range
-from raytune_reg.config.schema import Config, default_of, is_known, parse_config
+from raytune_reg.config.schema import Config, default_of, is_known, parse_config, parse_sections
 from raytune_reg.errors import UserError
 
 # Trials are compared on the same images, in the same order, under the same rules.
@@ -27,12 +27,11 @@ class Point:
 class Space:
     def __init__(self, tree: dict[str, Any]) -> None:
         self.tree = tree
-        self.dimensions: list[Range | Choice] = []
-        self._root = self._parse(tree, "", {})
+        # Reading a method's settings imports torch, which takes seconds, so everything else is checked first.
+        self._find_dimensions(lambda key: None if key.startswith("methods.") else default_of(key))
+        self._check_outside_methods()
+        self._find_dimensions(default_of)
         self.default = self.at({}).config()
-        for stage in self.default.search.stages:
-            if not any(dimension.is_under(stage) for dimension in self.dimensions):
-                raise UserError(f"search.stages: nothing is searched under '{stage}'.")
         self.starts = [self._start(values) for values in self.default.search.starts]
 
     @property
@@ -69,15 +68,35 @@ class Space:
     def corners(self) -> Iterator[Config]:
         """The default, every option and both ends of every range, so that a mistake shows before any trial."""
         yield self.default
+        yield from (point.config() for point in self._extremes())
+
+    def _extremes(self) -> Iterator[Point]:
         for dimension in self.dimensions:
             for value in dimension.samples():
-                yield self.at({**dimension.conditions, dimension.name: value}).config()
+                yield self.at({**dimension.conditions, dimension.name: value})
+
+    def _find_dimensions(self, default_of_key: Callable[[str], Any]) -> None:
+        self._default_of_key = default_of_key
+        self.dimensions: list[Range | Choice] = []
+        self._root = self._parse(self.tree, "", {})
+
+    def _check_outside_methods(self) -> None:
+        search = parse_sections(self.at({}).tree).search
+        for point in self._extremes():
+            parse_sections(point.tree)
+        for stage in search.stages:
+            if not any(dimension.is_under(stage) for dimension in self.dimensions):
+                raise UserError(f"search.stages: nothing is searched under '{stage}'.")
+        self._check_start_keys(key for values in search.starts for key in values if not key.startswith("methods."))
+
+    def _check_start_keys(self, keys: Iterable[str]) -> None:
+        if unknown := [key for key in keys if key not in self.searched_keys and not is_known(key)]:
+            raise UserError(f"search.starts: '{unknown[0]}' is not a key of the config.")
 
     def _start(self, values: dict[str, Any]) -> Params:
         """A key that is not searched, since a flag has pinned it, keeps its value."""
         params: Params = {}
-        if unknown := [key for key in values if key not in self.searched_keys and not is_known(key)]:
-            raise UserError(f"search.starts: '{unknown[0]}' is not a key of the config.")
+        self._check_start_keys(values)
         for dimension in (dimension for dimension in self.dimensions if dimension.key in values):
             if (param := dimension.param_for(values[dimension.key])) is not None:
                 params[dimension.name] = param
@@ -103,7 +122,7 @@ class Space:
             raise UserError(f"{key}: cannot be searched, because all trials must share it.")
         if others := [name for name in node if name not in (kind, "default")]:
             raise UserError(f"{key}: only 'default' may stand beside '{kind}', not '{others[0]}'.")
-        usual = None if "default" in node else default_of(key)
+        usual = None if "default" in node else self._default_of_key(key)
         if kind != "choice":
             return distributions.parse_range(node, kind, key, conditions, usual)
         default = distributions.default_option(node, key, usual)

@@ -32,11 +32,13 @@ def names() -> list[str]:
     return [*SHIPPED, *registered]
 
 
-def settings_of(name: str) -> type[MethodSettings]:
-    """Loads no torch."""
+def check_name(name: str) -> None:
     if name not in names():
         hint = did_you_mean(name.lower(), names()) or f" Known: {', '.join(names())}."
         raise UserError(f"methods.{name}: unknown method.{hint}")
+
+
+def settings_of(name: str) -> type[MethodSettings]:
     return registered[name].Settings if name in registered else SHIPPED[name]
 
 
