@@ -220,12 +220,28 @@ def test_any_yaml_gives_a_config_or_a_user_error(tmp_path_factory, start, pieces
         assert "any.yaml" in str(error)
 
 
-def test_help_and_mistakes_in_a_config_load_no_torch():
-    program = """
+@pytest.mark.parametrize(
+    ("space", "overrides", "message"),
+    [
+        ("regsl", {"train.lr": "abc"}, "train.lr: should be a valid number"),
+        ("regsl", {"trian.lr": 1}, "trian: unknown key"),
+        ("regsl", {"methods.sefra": True}, "methods.sefra: unknown method"),
+        ("regsl", {"methods.sefra": {"choice": [None, {}]}}, "methods.sefra: unknown method"),
+        ("regsl", {"search.stages": ["train"]}, "search.stages: nothing is searched"),
+        # In these, the default config is valid, and the methods' distributions take their defaults from the methods.
+        ("auto", {"train.lr": {"uniform": [-1, 1], "default": 0.1}}, "train.lr: should be greater than 0"),
+        ("auto", {"methods": {"choice": [{"gce": {}}, {"gec": {}}]}}, "methods.gec: unknown method"),
+        ("auto", {"search.starts": [{"methods.gce.q": 1, "train.lrr": 1}]}, "'train.lrr' is not a key"),
+    ],
+)
+def test_a_mistake_outside_the_settings_of_methods_is_reported_without_torch(space, overrides, message):
+    program = f"""
 import sys, raytune_reg.cli
 try:
-    raytune_reg.tune("regsl", overrides={"methods.sat": True})
-except raytune_reg.UserError:
-    print("torch" in sys.modules)
+    raytune_reg.tune({space!r}, overrides={overrides!r})
+except raytune_reg.UserError as error:
+    print(error, "torch" in sys.modules, sep="\\n")
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+    *error, imported_torch = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert message in error[0]
+    assert imported_torch == "False"

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.methods.settings import ConstraintSettings
+from raytune_reg.methods.constraint import Constraint
 from raytune_reg.models import kernel_bounds
 from raytune_reg.models.classifier import TextClassifier
 from raytune_reg.models.head_only import HeadOnly
@@ -35,12 +35,12 @@ def test_distances_and_norms_of_known_matrices():
     trained = copy.deepcopy(start)
     trained.net.layer1.weight.add_(torch.diag(torch.tensor([4.0, 0, 0, -3])))
     trained.net.head.weight.fill_(0.5)  # of rank one, so both of its norms are √8 / 2
-    table = layers.layer_table(start, trained, ConstraintSettings(radius=2, growth=3, head_radius=None))
+    table = layers.layer_table(start, trained, Constraint.Settings(radius=2, growth=3, head_radius=None))
     columns = ["distance", "mars_distance", "radius", "start_frobenius", "frobenius", "start_spectral", "spectral"]
     assert table.loc[0, columns].tolist() == pytest.approx([5, 4, 2, 5, 34**0.5, 4, 5])
     assert table.loc[1, ["distance", "radius"]].tolist() == [0, 6]
     assert table.loc[2, columns].tolist() == pytest.approx([2**0.5, 2, math.nan, 0, 2**0.5, 0, 2**0.5], nan_ok=True)
-    assert layers.layer_table(start, trained, ConstraintSettings(radius=0.1, relative=True)).radius[0] == 0.5
+    assert layers.layer_table(start, trained, Constraint.Settings(radius=0.1, relative=True)).radius[0] == 0.5
 
 
 def chain(depth, norm, distance):

@@ -1,6 +1,7 @@
 """What every method must do. A new method is found by itself, and test_method_formulas.py asks for its formula."""
 
 import inspect
+import pickle
 import weakref
 from dataclasses import replace
 
@@ -72,6 +73,13 @@ def test_it_has_a_card_and_a_space_and_takes_sefar_and_the_constraint(data, name
     assert name in load_space(SPACE_OF.get(name, name), {}).default.methods
     extras = {"sefar": {}} | ({} if name == "pgm" else CASES["constraint"])
     assert "loss/sefar_distillation" in run_epochs(make_trainer(tiny(data, extras | CASES[name])), [1])[0]
+
+
+@pytest.mark.parametrize("name", methods.names())
+def test_its_settings_are_in_its_own_file_and_can_be_sent_to_workers(name):
+    config = parse_config({"methods": {name: ACTIVE.get(name, {})}})
+    assert type(config.methods[name]).__module__ == f"raytune_reg.methods.{name}"
+    assert pickle.loads(pickle.dumps(config)) == config
 
 
 @pytest.mark.parametrize("name", NEUTRAL)

@@ -12,12 +12,17 @@ from torch import Tensor
 
 from raytune_reg.methods.base import Method
 from raytune_reg.methods.sce import reverse_cross_entropy
-from raytune_reg.methods.settings import AplSettings
+from raytune_reg.methods.settings import MethodSettings
+from raytune_reg.settings import NonNegative
 
 
 class Apl(Method):
-    Settings = AplSettings
-    settings: AplSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        active_weight: NonNegative = 1.0
+        passive_weight: NonNegative = 1.0
+
+    settings: Settings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         log_p = logits.log_softmax(1)

@@ -11,24 +11,63 @@ Departures: the authors' code uses D, D, Dγ, Dγ² (give `radius` as a list for
     With `relative`, a backbone's radii are shares of each tensor's own norm, so that they suit any weights.
 """
 
-from typing import ClassVar
+import math
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from raytune_reg.methods.base import Method, Setup
-from raytune_reg.methods.settings import STAGE_NAMES, BallSettings, ConstraintSettings
-from raytune_reg.models.stages import anchored_weights, stage_of_parameters
+from raytune_reg.methods.settings import RADII, MethodSettings, Scalars
+from raytune_reg.models.stages import STAGE_NAMES, anchored_weights, stage_of_parameters
+from raytune_reg.settings import STAGES, Positive
 
 _VARIANCE_FLOOR = 1e-6
 
 
-class Constraint(Method):
-    Settings: ClassVar[type[BallSettings]] = ConstraintSettings
-    settings: BallSettings
+class RadiusSettings(MethodSettings):
+    """The settings that `constraint` and `pgm` share. The two differ only in the backbone's radii."""
 
-    def __init__(self, settings: BallSettings, setup: Setup) -> None:
+    decides = (RADII,)
+    needs_one_class = False
+    head_radius: Positive | None = 10.0
+    norm: Literal["frobenius", "mars"] = "frobenius"
+    clip_batch_norm: bool = True
+    relative: bool = False
+
+    def backbone_radii(self) -> list[float]:
+        """Return the radius of each of the backbone's stages."""
+        raise NotImplementedError
+
+    def radii(self) -> dict[str, float]:
+        """Return the radii by stage name. An unconstrained head has no entry."""
+        head = [self.head_radius] if self.head_radius else []
+        return dict(zip(STAGE_NAMES, self.backbone_radii() + head, strict=False))
+
+    def in_effect(self, epoch: int, metrics: Scalars) -> object:
+        # A radius that the weights never reached had no effect, so any two such radii count as equal.
+        reach = {name: min(radius, metrics.get(f"{name}_peak", math.inf)) for name, radius in self.radii().items()}
+        return self.norm, self.clip_batch_norm, self.relative, reach
+
+    def scalars(self) -> Scalars:
+        return {f"{name}_radius": radius for name, radius in self.radii().items()}
+
+
+class Constraint(Method):
+    class Settings(RadiusSettings):
+        radius: Positive | Annotated[list[Positive], Field(min_length=STAGES, max_length=STAGES)] = 1.0
+        growth: Positive = 1.0
+
+        def backbone_radii(self) -> list[float]:
+            if isinstance(self.radius, list):
+                return self.radius
+            return [self.radius * self.growth**stage for stage in range(STAGES)]
+
+    settings: RadiusSettings
+
+    def __init__(self, settings: RadiusSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         radii, stage_of = setup.model.mean.new_tensor(list(settings.radii().values())), stage_of_parameters(setup.model)
         self.peaks = torch.zeros_like(radii)

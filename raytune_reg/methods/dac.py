@@ -13,14 +13,22 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy
-from raytune_reg.methods.settings import DacSettings
+from raytune_reg.methods.settings import LOSS, MethodSettings, Scalars
+from raytune_reg.settings import Count
 
 
 class Dac(Method):
-    Settings = DacSettings
-    settings: DacSettings
+    class Settings(MethodSettings):
+        decides = (LOSS,)
+        needs_backbone = False
+        warmup_epochs: Count = 5
 
-    def __init__(self, settings: DacSettings, setup: Setup) -> None:
+        def in_effect(self, epoch: int, metrics: Scalars) -> object:
+            return min(epoch, self.warmup_epochs)
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.epochs = setup.train.epochs
         self.abstain = nn.Linear(setup.model.feature_width, 1)

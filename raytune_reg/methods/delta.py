@@ -19,18 +19,22 @@ from torch import Tensor
 
 from raytune_reg.audit.probe import fit_head
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import DeltaSettings
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.feature_maps import FeatureMaps
+from raytune_reg.settings import NonNegative
 
 _MOST_IMAGES = 2000
 
 
 class Delta(Method):
-    Settings = DeltaSettings
-    settings: DeltaSettings
+    class Settings(MethodSettings):
+        weight: NonNegative = 0.01
+        attention: bool = True
 
-    def __init__(self, settings: DeltaSettings, setup: Setup) -> None:
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         # The source sits inside a plain object, where it stays out of the optimizer and the checkpoints.
         self.source = FeatureMaps(copy.deepcopy(setup.model).eval().requires_grad_(False))

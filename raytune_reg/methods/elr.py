@@ -11,14 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import ElrSettings
+from raytune_reg.methods.settings import MethodSettings
+from raytune_reg.settings import NonNegative, Share
 
 
 class Elr(Method):
-    Settings = ElrSettings
-    settings: ElrSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        momentum: Share = 0.7
+        weight: NonNegative = 3.0
 
-    def __init__(self, settings: ElrSettings, setup: Setup) -> None:
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.averages = nn.Buffer(torch.zeros(len(setup.labels), len(setup.model.classes)))
 

@@ -15,14 +15,29 @@ import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import GceSettings
+from raytune_reg.methods.settings import MethodSettings, Scalars
+from raytune_reg.settings import Count, Portion, Share
 
 
 class Gce(Method):
-    Settings = GceSettings
-    settings: GceSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        q: Portion = 0.7
+        truncate_epoch: Count | None = None
+        threshold: Share = 0.5
+        refresh_every: Count = 10
 
-    def __init__(self, settings: GceSettings, setup: Setup) -> None:
+        def truncates(self, epoch: int) -> bool:
+            """Return whether the images to leave out are chosen anew at the start of this epoch."""
+            first = self.truncate_epoch
+            return bool(first and epoch >= first and (epoch - first) % self.refresh_every == 0)
+
+        def in_effect(self, epoch: int, metrics: Scalars) -> object:
+            return self.q, self.threshold if self.truncates(epoch) else None
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.labels = setup.labels
         self.belief = nn.Buffer(torch.ones(len(setup.labels)))

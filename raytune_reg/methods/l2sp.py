@@ -12,15 +12,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import L2SpSettings
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models.stages import HEAD, anchored_weights
+from raytune_reg.settings import NonNegative
 
 
 class L2Sp(Method):
-    Settings = L2SpSettings
-    settings: L2SpSettings
+    class Settings(MethodSettings):
+        needs_one_class = False
+        weight: NonNegative = 0.1
+        head_weight: NonNegative = 0.01
 
-    def __init__(self, settings: L2SpSettings, setup: Setup) -> None:
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.anchored = anchored_weights(setup.model)
 

@@ -10,12 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raytune_reg.methods.base import Method
-from raytune_reg.methods.settings import LabelSmoothingSettings
+from raytune_reg.methods.settings import MethodSettings
+from raytune_reg.settings import Share
 
 
 class LabelSmoothing(Method):
-    Settings = LabelSmoothingSettings
-    settings: LabelSmoothingSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        needs_one_class = False
+        amount: Share = 0.1
+
+    settings: Settings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(logits, targets, reduction="none", label_smoothing=self.settings.amount)

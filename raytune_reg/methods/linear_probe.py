@@ -7,14 +7,18 @@ Departures: the backbone runs once, so the head sees a few fixed augmented views
 """
 
 from raytune_reg.methods.base import Method, Setup
-from raytune_reg.methods.settings import LinearProbeSettings
+from raytune_reg.methods.settings import TRAINED_LAYERS, MethodSettings
 from raytune_reg.models.stages import HEAD, train_only
 
 
 class LinearProbe(Method):
-    Settings = LinearProbeSettings
+    class Settings(MethodSettings):
+        decides = (TRAINED_LAYERS,)
+        freezes_backbone = True
+        needs_backbone = False
+        needs_one_class = False
 
-    def __init__(self, settings: LinearProbeSettings, setup: Setup) -> None:
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         train_only(setup.model, {HEAD})
 

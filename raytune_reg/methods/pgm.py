@@ -6,12 +6,16 @@ Ranges: `radius` 0.05 to 10. MARS distances are a few times larger than Frobeniu
 Departures: those of `constraint`.
 """
 
-from raytune_reg.methods.constraint import Constraint
-from raytune_reg.methods.settings import PgmSettings
+from raytune_reg.methods.constraint import Constraint, RadiusSettings
+from raytune_reg.settings import STAGES, Positive
 
 
 class Pgm(Constraint):
-    Settings = PgmSettings
+    class Settings(RadiusSettings):
+        radius: Positive = 1.0
+
+        def backbone_radii(self) -> list[float]:
+            return [self.radius] * STAGES
 
 
 METHOD = Pgm

@@ -13,14 +13,21 @@ Departures: none. `audit/labels.py` has the probe.
 from dataclasses import replace
 
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import ProbeStartSettings
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models.stages import HEAD, stage_of_parameters
+from raytune_reg.settings import NonNegative, Positive
 
 
 class ProbeStart(Method):
-    Settings = ProbeStartSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        needs_probe = True
+        needs_one_class = False
+        sharpness: Positive = 2.0
+        power: NonNegative = 1.5
+        scale_lr: bool = True
 
-    def __init__(self, settings: ProbeStartSettings, setup: Setup) -> None:
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         assert setup.probe
         posterior = setup.model.mean.new_tensor(setup.probe.posterior)

@@ -6,15 +6,22 @@ Ranges: a = `forward_weight` 0.01 to 1, b = `reverse_weight` 1, `log_zero` −8 
 Departures: none.
 """
 
+from pydantic import Field
 from torch import Tensor
 
 from raytune_reg.methods.base import Method, cross_entropy
-from raytune_reg.methods.settings import SceSettings
+from raytune_reg.methods.settings import MethodSettings
+from raytune_reg.settings import NonNegative
 
 
 class Sce(Method):
-    Settings = SceSettings
-    settings: SceSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        forward_weight: NonNegative = 0.1
+        reverse_weight: NonNegative = 1.0
+        log_zero: float = Field(default=-4.0, lt=0)
+
+    settings: Settings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         settings, reverse = self.settings, reverse_cross_entropy(logits, targets, self.settings.log_zero)

@@ -12,21 +12,33 @@ Departures: the paper leaves the direction of the KL divergence open; this is di
     result is an ordinary timm model.
 """
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raytune_reg import randomness
 from raytune_reg.methods.base import Batch, Method, Setup
-from raytune_reg.methods.settings import SefarSettings
+from raytune_reg.methods.settings import MethodSettings
 from raytune_reg.models import kernel_bounds
+from raytune_reg.settings import NonNegative, Positive, Share
 
 
 class Sefar(Method):
-    Settings = SefarSettings
-    settings: SefarSettings
+    class Settings(MethodSettings):
+        needs_backbone = False
+        needs_one_class = False
+        sparsity: Share = 0.3
+        temperature: Positive = 1.0
+        weight: NonNegative = 1.0
+        divergence: Literal["kl", "mse"] = "kl"
+        predict_with: Literal["first", "second", "masked_second"] = "first"
+        log_bounds: bool = False
 
-    def __init__(self, settings: SefarSettings, setup: Setup) -> None:
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.setup = setup
         self.head = nn.Linear(setup.model.feature_width, len(setup.model.classes)).to(setup.model.mean.device)

@@ -8,40 +8,61 @@ Ranges: `correct_epoch` 5 to 15, `reweight_epoch` 3 to 13, `temperature` 1 to 3.
 Departures: corrections that would leave a class with no image are not made.
 """
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from raytune_reg.methods.base import Batch, Method, Setup, cross_entropy
-from raytune_reg.methods.settings import SelfLabelingSettings
+from raytune_reg.methods.settings import LABELS, MethodSettings, Scalars
+from raytune_reg.settings import Count, Positive, Share
 from raytune_reg.tasks import SINGLE_LABEL
 
 
 class SelfLabeling(Method):
-    Settings = SelfLabelingSettings
-    settings: SelfLabelingSettings
+    class Settings(MethodSettings):
+        decides = (LABELS,)
+        needs_backbone = False
+        correct_epoch: Count | None = 10
+        threshold: Share = 0.9
+        reweight_epoch: Count | None = 5
+        temperature: Positive = 2.0
 
-    def __init__(self, settings: SelfLabelingSettings, setup: Setup) -> None:
+        def in_effect(self, epoch: int, metrics: Scalars) -> tuple[float, float]:
+            """Return this epoch's confidence threshold and inverse temperature.
+
+            Until correction starts, the threshold is 1, which no confidence exceeds. Until reweighting starts,
+            the inverse temperature is 0, which gives equal weights.
+            """
+            threshold = self.threshold if self.correct_epoch and epoch >= self.correct_epoch else 1.0
+            if not self.reweight_epoch or epoch < self.reweight_epoch:
+                return threshold, 0.0
+            cooling = max(0.5, math.exp(-0.1 * max(0, epoch - 1 - self.reweight_epoch)))
+            return threshold, 1 / (self.temperature * cooling)
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.given = setup.labels
         self.labels = nn.Buffer(setup.labels.clone())
         sizes = setup.labels.new_zeros(len(setup.model.classes))
         self.class_sizes = nn.Buffer(sizes.index_add_(0, setup.labels, torch.ones_like(setup.labels)))
         self.threshold = nn.Buffer(torch.tensor(1.0), persistent=False)
-        self.coldness = nn.Buffer(torch.tensor(0.0), persistent=False)
+        self.inverse_temperature = nn.Buffer(torch.tensor(0.0), persistent=False)
 
     def start_epoch(self, epoch: int) -> None:
-        threshold, coldness = self.settings.in_effect(epoch, {})
+        threshold, inverse_temperature = self.settings.in_effect(epoch, {})
         self.threshold.fill_(threshold)
-        self.coldness.fill_(coldness)
+        self.inverse_temperature.fill_(inverse_temperature)
 
     def revise(self, batch: Batch) -> Batch:
         targets = SINGLE_LABEL.targets(self._correct(batch.ids, batch.logits), batch.logits)
         losses = cross_entropy(batch.logits, targets)
         # A softmax scaled to a mean of 1, written out so that equal weights are exactly 1.
-        trust = ((losses.min() - losses) * self.coldness).exp()
-        return replace(batch, targets=targets, weights=batch.weights * trust / trust.mean())
+        weights = ((losses.min() - losses) * self.inverse_temperature).exp()
+        return replace(batch, targets=targets, weights=batch.weights * weights / weights.mean())
 
     def current_labels(self) -> Tensor:
         return self.labels

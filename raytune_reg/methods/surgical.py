@@ -8,21 +8,27 @@ Departures: the ratios are measured on 64 images, for the backbone's weight matr
     normalization scale, whose norm may be zero, follows the matrix before it. The head keeps the full rate.
 """
 
+from typing import Literal
+
 import numpy as np
 import torch
 
 from raytune_reg.methods.base import Method, Setup
-from raytune_reg.methods.settings import SurgicalSettings
+from raytune_reg.methods.settings import TRAINED_LAYERS, MethodSettings
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
 
 _PROBE_IMAGES = 64
 
 
 class Surgical(Method):
-    Settings = SurgicalSettings
-    settings: SurgicalSettings
+    class Settings(MethodSettings):
+        decides = (TRAINED_LAYERS,)
+        needs_one_class = False
+        block: Literal[1, 2, 3, 4, "auto"] = "auto"
 
-    def __init__(self, settings: SurgicalSettings, setup: Setup) -> None:
+    settings: Settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.setup = setup
         if settings.block != "auto":

@@ -11,6 +11,8 @@ from raytune_reg.settings import STAGES
 
 HEAD = STAGES
 """The stage number of the new head, which follows stages 0 to 3."""
+STAGE_NAMES = (*(f"stage{stage + 1}" for stage in range(STAGES)), "head")
+"""The name of each stage in metrics and tables, indexed by stage number."""
 
 # For the few families, such as PoolFormer, that have no grouping of their own.
 _USUAL_LAYOUT = {"stem": r"^(?:stem|patch_embed|cls_token|pos_embed)", "blocks": r"^\w+\.(\d+)"}

@@ -6,13 +6,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from raytune_reg.methods.settings import STAGE_NAMES, BallSettings
+from raytune_reg.methods.constraint import RadiusSettings
 from raytune_reg.models.classifier import Classifier
-from raytune_reg.models.stages import anchored_weights
+from raytune_reg.models.stages import STAGE_NAMES, anchored_weights
 
 
 @torch.no_grad()
-def layer_table(start: Classifier, trained: Classifier, ball: BallSettings | None) -> pd.DataFrame:
+def layer_table(start: Classifier, trained: Classifier, ball: RadiusSettings | None) -> pd.DataFrame:
     """A convolution counts as a matrix with a row for each filter. The new head starts from zero."""
     names = {weight: name for name, weight in start.net.named_parameters()}
     radii, rows = ball.radii() if ball else {}, []

@@ -15,7 +15,8 @@ from raytune_reg.data import label_sets
 from raytune_reg.data.images import decoding
 from raytune_reg.data.samples import Samples
 from raytune_reg.errors import UserError
-from raytune_reg.methods.settings import BallSettings, SefarSettings
+from raytune_reg.methods.constraint import RadiusSettings
+from raytune_reg.methods.sefar import Sefar
 from raytune_reg.models import kernel_bounds
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.folding import for_inference
@@ -69,10 +70,10 @@ def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, A
     config, samples, device = subject.config, subject.samples, pick_device()
     model = open_model(subject.store)
     model.scale_logits(1 / subject.summary["calibration"])  # back to the head that was trained
-    ball = next((method for method in config.methods.values() if isinstance(method, BallSettings)), None)
+    ball = next((method for method in config.methods.values() if isinstance(method, RadiusSettings)), None)
     if len(subject.summary["soup"]) != 1 or subject.summary["refit_epochs"]:
         ball = None  # the radii held for one trial, not for what was made of it
-    sefar = next((method for method in config.methods.values() if isinstance(method, SefarSettings)), SefarSettings())
+    sefar = next((each for each in config.methods.values() if isinstance(each, Sefar.Settings)), Sefar.Settings())
     by_layer, fast = layers.layer_table(subject.start, model, ball), for_inference(model, device)
 
     inputs, labels = _sample(samples, "train", images, model)
