@@ -5,21 +5,19 @@ import os
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
 
 from raytune_reg.errors import UserError, first_line
-from raytune_reg.execution.ray import watchdog
+from raytune_reg.execution.ray import private_api, watchdog
 
-_QUIET = {
+_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbosity 0
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -27,38 +25,38 @@ _QUIET = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # the journal is the search's state
 }
-_OPTIONS: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_INIT_OPTIONS: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 @dataclass(frozen=True)
 class Session:
     private: bool
     """Ray was started for this command alone, on loopback."""
-    ours: bool
-    """Closing it ends every actor. One that the caller opened stays open."""
+    owned: bool
+    """This command opened it, and ends every actor by closing it. A session that the caller opened stays open."""
 
 
 def would_be_private(address: str | None) -> bool:
-    """RAY_ADDRESS alone asks for no cluster: it may be left over in a shell. `ray job submit` does."""
+    """Return whether no cluster was asked for. RAY_ADDRESS does not count, as it may be left over in a shell."""
     return not (address or ray.is_initialized() or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
 
 
 def last_line(error: BaseException) -> str:
-    """Ray's errors end with their cause."""
+    """Return the last line of an error's message, which is where Ray puts the cause."""
     return str(error).strip().rpartition("\n")[2].strip() or type(error).__name__
 
 
 @contextmanager
 def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[Session]:
-    with mock.patch.dict(os.environ, _QUIET), _silenced_logs():
+    """Use the caller's session, join a cluster, or start a private Ray with that many CPUs and GPUs."""
+    with _environment(_ENVIRONMENT), _silenced_logs():
         if ray.is_initialized():
-            yield Session(private=False, ours=False)
+            yield Session(private=False, owned=False)
             return
-        # Under `uv run`, Ray would upload the working directory, data and all.
-        with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        with private_api.without_uv_upload():
             private = would_be_private(address)
             with _private_ray(cpus, gpus) if private else _joined_ray(address or "auto"):
-                yield Session(private, ours=True)
+                yield Session(private, owned=True)
 
 
 @contextmanager
@@ -73,11 +71,11 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     with (
         _home_that_skips_cloud_detection() as home,
         watchdog.watching(home),
-        mock.patch.dict(os.environ, environment),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
+        _environment(environment),
+        private_api.loopback_only(),
     ):
         try:
-            with mock.patch.dict(os.environ, HOME=home, USERPROFILE=home):
+            with _environment({"HOME": home, "USERPROFILE": home}):
                 _init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False)
             yield
         finally:
@@ -86,9 +84,9 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
 
 @contextmanager
 def _home_that_skips_cloud_detection() -> Iterator[str]:
-    """Ray asks cloud metadata addresses who the provider is, unless it finds a launcher's file in the home.
+    """Yield a temporary home folder for Ray's processes, with links to everything in the real one.
 
-    So Ray's processes get a home with that file, and with links to everything in the real one.
+    It also holds a cluster launcher's file. Without that, Ray queries cloud metadata addresses for the provider.
     """
     with tempfile.TemporaryDirectory(prefix="raytune_reg-home-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -122,24 +120,38 @@ def _joined_ray(address: str) -> Iterator[None]:
 
 
 def _init(**options: Any) -> None:
+    """Call `ray.init`, and restore the SIGTERM handler that it replaces."""
     handler = signal.getsignal(signal.SIGTERM)
-    ray.init(**options, **_OPTIONS)
+    ray.init(**options, **_INIT_OPTIONS)
     with suppress(ValueError):  # off the main thread, Ray has not replaced it either
         signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables. On exit, restore the whole environment, since Ray sets some of its own."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def _silenced_logs() -> Iterator[None]:
-    """Tune resets its loggers' levels as it starts, so mute the handlers."""
+    """Mute Ray's log handlers. Setting levels would not work, because Tune resets them as it starts."""
     handlers = [handler for name in ("ray", "ray.tune") for handler in logging.getLogger(name).handlers]
 
-    def nothing(_: logging.LogRecord) -> bool:
+    def reject(_: logging.LogRecord) -> bool:
         return False
 
     for handler in handlers:
-        handler.addFilter(nothing)
+        handler.addFilter(reject)
     try:
         yield
     finally:
         for handler in handlers:
-            handler.removeFilter(nothing)
+            handler.removeFilter(reject)

@@ -1,7 +1,7 @@
-"""One trial on several Ray Train workers.
+"""Runs one trial on several Ray Train workers.
 
-Train does not wait for Tune's verdict, and killing a run can leak its workers. So after each epoch the first
-worker posts its report and waits to hear whether to go on, and a pruned run ends by itself.
+Ray Train does not wait for Tune's decision, and killing a run can leak its workers. So after each epoch rank 0
+sends its report and waits to be told whether to continue, and a pruned run ends by itself.
 """
 
 import os
@@ -18,11 +18,11 @@ import torch.distributed as dist
 from ray import train
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 from ray.util.queue import Empty, Queue
 
+from raytune_reg.execution.ray import private_api
+from raytune_reg.execution.ray.assignment import Assignment
 from raytune_reg.execution.ray.cluster import last_line
-from raytune_reg.execution.ray.trial_actor import Assignment
 from raytune_reg.execution.trial_loop import Reports
 from raytune_reg.training.ranks import Ranks
 
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.2
 
 @dataclass
 class _FileRendezvous(TorchConfig):
-    """Workers on one machine meet through a file, since PyTorch's TCP store listens on every interface."""
+    """Connects the workers of one machine through a file, because PyTorch's TCP store listens on every interface."""
 
     folder: str = ""
 
@@ -50,16 +50,19 @@ class _FileRendezvousBackend(Backend):
 
 
 def run_on_workers(assignment: Assignment) -> Reports:
-    plan = assignment.plan
+    """Start the trial's workers, and yield their report after each epoch."""
+    allocation = assignment.allocation
     _configure_train()
-    reports, verdicts = Queue(actor_options={"num_cpus": 0}), Queue(actor_options={"num_cpus": 0})
-    backend = "nccl" if plan.device == "cuda" else "gloo"
+    reports, decisions = Queue(actor_options={"num_cpus": 0}), Queue(actor_options={"num_cpus": 0})
+    backend = "nccl" if allocation.device == "cuda" else "gloo"
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         trainer = TorchTrainer(
-            lambda: _work(assignment, reports, verdicts),
-            torch_config=_FileRendezvous(backend, folder=scratch) if assignment.private else TorchConfig(backend),
+            lambda: _train_on_worker(assignment, reports, decisions),
+            torch_config=_FileRendezvous(backend, folder=scratch) if assignment.same_machine else TorchConfig(backend),
             scaling_config=train.ScalingConfig(
-                num_workers=plan.workers, use_gpu=plan.device == "cuda", resources_per_worker=plan.bundle
+                num_workers=allocation.workers,
+                use_gpu=allocation.device == "cuda",
+                resources_per_worker=allocation.bundle,
             ),
             run_config=train.RunConfig(name=uuid.uuid4().hex, storage_path=scratch),
         )
@@ -71,29 +74,29 @@ def run_on_workers(assignment: Assignment) -> Reports:
                 except Empty:
                     continue
                 yield report
-                verdicts.put(True)
+                decisions.put(True)
             run.result()
-        except train.TrainingFailedError as error:  # one worker's fault and its peers' lost connection look alike
+        except train.TrainingFailedError as error:  # a worker's own error looks like a lost connection to it
             raise ray.exceptions.RayError(last_line(error)) from error
         finally:
-            verdicts.put(False)
+            decisions.put(False)
 
 
 def _configure_train() -> None:
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = str(_POLL_SECONDS)
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one process less; every epoch is saved anyway
-    # Train's cleaner would ask the machine's newest Ray about our run, and free the workers if that is another one.
+    # Without an address, Train's cleanup process asks the newest Ray on the machine, and may free our workers.
     os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
-    ENV_VARS_TO_PROPAGATE.add("RAY_ADDRESS")
+    private_api.pass_to_train_processes("RAY_ADDRESS")
 
 
-def _work(assignment: Assignment, reports: Queue, verdicts: Queue) -> None:
-    device = get_device() if assignment.plan.device == "cuda" else torch.device("cpu")
+def _train_on_worker(assignment: Assignment, reports: Queue, decisions: Queue) -> None:
+    device = get_device() if assignment.allocation.device == "cuda" else torch.device("cpu")
     ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
     for report in assignment.run(ranks):
         if ranks.rank == 0:
             reports.put(report)
-        if ranks.any(ranks.rank == 0 and not verdicts.get()):
+        if ranks.any(ranks.rank == 0 and not decisions.get()):
             return
 
 

@@ -1,4 +1,4 @@
-"""How many trials fit on one of this machine's GPUs, by the memory that their first steps take."""
+"""Measures how many trials fit on one of this machine's GPUs, from the memory that their first steps use."""
 
 import itertools
 
@@ -9,14 +9,15 @@ from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
 _CONTEXT_BYTES = 800 * 2**20
-"""What CUDA takes in each process, unseen by torch."""
+"""The memory of each process's CUDA context, which torch does not count."""
 _USABLE_SHARE = 0.8
-_MOST_TRIALS = 8
+_MAX_TRIALS = 8
 
 
 def measured_gpu_share(queue: JobQueue) -> float:
+    """Return the fraction of a GPU that the largest trial of the search needs."""
     peak = 0
-    # Which methods are on decides the memory, and their numbers do not.
+    # Memory depends on which methods are on, but not on their settings.
     sizes = {(str(c.model), c.train.batch_size, c.train.frozen_stages, *c.methods): c for c in queue.space.corners()}
     for config in sizes.values():
         torch.cuda.reset_peak_memory_stats()
@@ -30,5 +31,6 @@ def measured_gpu_share(queue: JobQueue) -> float:
 
 
 def share_for(peak_bytes: int, free_bytes: int) -> float:
-    trials = min(max(1, int(_USABLE_SHARE * free_bytes / (peak_bytes + _CONTEXT_BYTES))), _MOST_TRIALS)
+    """Return the fraction of a GPU to reserve for a trial with that peak memory."""
+    trials = min(max(1, int(_USABLE_SHARE * free_bytes / (peak_bytes + _CONTEXT_BYTES))), _MAX_TRIALS)
     return 10_000 // trials / 10_000  # Ray counts in ten-thousandths

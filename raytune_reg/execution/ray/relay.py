@@ -1,4 +1,4 @@
-"""Checkpoint access for workers that cannot see a local run folder: through the driver's node."""
+"""Lets workers that cannot see a local run folder read and write checkpoints through the driver's node."""
 
 import uuid
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class RelayedStore:
 
 @contextmanager
 def reachable(store: Store) -> Iterator[Store | RelayedStore]:
-    """The store in a form that any worker can use."""
+    """Yield the store in a form that any worker can use."""
     if not store.is_local:
         yield store
         return

@@ -12,8 +12,8 @@ import psutil
 
 @contextmanager
 def watching(home: str) -> Iterator[None]:
-    """`home` is the temporary one that only this Ray's processes have."""
-    # A session of its own, so that a Ctrl-C meant for the driver does not reach it.
+    """Run the watchdog. `home` is the temporary home folder that identifies this Ray's processes."""
+    # It gets its own session, so that a Ctrl-C meant for the driver does not reach it.
     with subprocess.Popen([sys.executable, "-P", __file__, home], start_new_session=True) as watchdog:
         try:
             yield
@@ -25,12 +25,12 @@ def _watch(driver: psutil.Process, home: str) -> None:
     helpers: set[psutil.Process] = set()
     while psutil.Process().parent() == driver:
         with suppress(psutil.Error):
-            # Only what descends from Ray's node manager: a notebook may have other children.
+            # Track only descendants of Ray's node manager, since a notebook may have other children.
             raylets = [child for child in driver.children() if child.name() == "raylet"]
             helpers = {helper for helper in helpers if helper.is_running()}
             helpers |= {helper for raylet in raylets for helper in raylet.children(recursive=True)}
         time.sleep(0.5)
-    # One that began since the last look is known by its home. Later it overwrites its environment with a title.
+    # Find the newest helpers by their HOME. Older ones have overwritten their environment with a process title.
     helpers |= {p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("HOME") == home}
     for helper in helpers:
         with suppress(psutil.Error):

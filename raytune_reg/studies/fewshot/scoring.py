@@ -25,7 +25,7 @@ from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.trainer import TrialData
 
 if TYPE_CHECKING:
-    from raytune_reg.execution.ray.task_pool import Spreader
+    from raytune_reg.execution.ray.task_pool import TaskPool
 
 _SECONDS_PER_CHUNK = 0.5
 _SECONDS_BETWEEN_LINES = 20
@@ -51,7 +51,7 @@ class Scorer:
         self.inputs, self.ledger, self.address, self.stack, self.note = inputs, ledger, address, stack, note
         self._stop = stack.enter_context(stop_requests())
         self._starts: LRUCache[object, tuple[Classifier, TrialData]] = LRUCache(_MOST_KEPT)
-        self._spreader: Spreader | None = None
+        self._pool: TaskPool | None = None
         self._work_seconds = 0.0
 
     def halted(self, deadline: float | None) -> str | None:
@@ -90,13 +90,13 @@ class Scorer:
         worth_ray = self._work_seconds > 2 * RAY_START_SECONDS and (
             not deadline or deadline - time.time() > 2 * RAY_START_SECONDS
         )
-        if not self._spreader and (worth_ray or self.address):
+        if not self._pool and (worth_ray or self.address):
             with imports.quickly():
-                from raytune_reg.execution.ray.task_pool import spreading
-            self._spreader = self.stack.enter_context(spreading(config, self.address, len(chunks)))
-            self.note(str(self._spreader))
-        if self._spreader:
-            yield from self._spreader.run(run_episodes, chunks, must_stop)
+                from raytune_reg.execution.ray.task_pool import open_task_pool
+            self._pool = self.stack.enter_context(open_task_pool(config, self.address, len(chunks)))
+            self.note(str(self._pool))
+        if self._pool:
+            yield from self._pool.run(run_episodes, chunks, must_stop)
             return
         # With a Ray worker's threads, an episode has the same roundings wherever it runs.
         threads, device = torch.get_num_threads(), pick_device(config.train.device)
