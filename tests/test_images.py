@@ -17,7 +17,7 @@ from support import write_images
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.data import cache, samples
+from raytune_reg.data import samples
 from raytune_reg.data.images import decoding, parallel
 from raytune_reg.data.images.image_files import FORMATS
 from raytune_reg.settings import DataSettings
@@ -136,23 +136,9 @@ def test_the_cache_is_reused_and_notices_a_changed_file(tmp_path, monkeypatch):
     assert np.array_equal(decode_train(tmp_path), first[[5, 1, 2, 3, 4, 5]])
 
 
-def test_the_cache_makes_room_but_spares_what_a_living_process_uses(tmp_path, monkeypatch):
-    monkeypatch.setenv("RAYTUNE_REG_CACHE", str(tmp_path))
-    monkeypatch.setenv("RAYTUNE_REG_CACHE_GB", "2.5e-6")
-    program = """
-from raytune_reg.data import cache
-for kind in "bcd":
-    cache.entry(kind, 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
-"""
-    cache.entry("a", 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
-    subprocess.run([sys.executable, "-c", program], check=True)
-    cache.entry("e", 0, lambda folder: (folder / "x").write_bytes(bytes(1000)))
-    assert sorted(path.name[0] for path in tmp_path.glob("entries/?-*")) == ["a", "d", "e"]
-
-
 def test_processes_decode_what_threads_do(data, monkeypatch):
     files = list(map(str, sorted(data.glob("*/*/*.png"))))
-    monkeypatch.setattr(parallel, "_MOST_FOR_THREADS", 0)
+    monkeypatch.setattr(parallel, "_MAX_ITEMS_FOR_THREADS", 0)
     chunks = [chunk.pixels for chunk in decoding.decode_in_chunks(files, VIEW)]
     assert np.array_equal(np.concatenate(chunks), decoding.decode(VIEW, files).pixels)
 

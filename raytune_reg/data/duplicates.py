@@ -29,7 +29,7 @@ def signatures(thumbnails: NDArray[np.uint8]) -> Signatures:
     return np.where(lengths > _LEAST_DETAIL, vectors / lengths.clip(_LEAST_DETAIL), 0).astype(np.float16)
 
 
-def find_twins(signatures: Signatures, digests: Sequence[str]) -> NDArray[np.int64]:
+def find_duplicates(signatures: Signatures, digests: Sequence[str]) -> NDArray[np.int64]:
     """Compares only neighbours in a few random orders that keep similar vectors close, so time grows as n log n."""
     vectors, rng = signatures.astype(np.float32), np.random.default_rng(0)
     pairs, threshold = [same_values(digests)], _threshold(vectors[rng.permutation(len(vectors))[:1000]])
@@ -40,10 +40,10 @@ def find_twins(signatures: Signatures, digests: Sequence[str]) -> NDArray[np.int
         for gap in range(1, _NEIGHBOURS + 1):
             close = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-gap], ordered[gap:]) > threshold)
             pairs.append(np.stack([order[close], order[close + gap]]))
-    twins = components(len(vectors), pairs)
+    duplicate_set = components(len(vectors), pairs)
     # So many that look alike are one scene, such as a fixed camera's. Among those, only copies count.
-    scene = np.bincount(twins)[twins] > max(_SMALLEST_SCENE, _SCENE_SHARE * len(twins))
-    return np.where(scene, len(twins) + pairs[0][1], twins)
+    scene = np.bincount(duplicate_set)[duplicate_set] > max(_SMALLEST_SCENE, _SCENE_SHARE * len(duplicate_set))
+    return np.where(scene, len(duplicate_set) + pairs[0][1], duplicate_set)
 
 
 def _threshold(sample: NDArray[np.float32]) -> float:

@@ -90,15 +90,15 @@ def inspect_samples(samples: Samples) -> Inspection:
     readable, broken = table[table["error"].isna()], table[table["error"].notna()]
     sides = readable["text"].str.len().to_frame("characters") if samples.is_text else readable[["width", "height"]]
     sizes = sides.quantile([0, 0.5, 1]).set_axis(["smallest", "median", "largest"])
-    twins = readable[readable.duplicated("twins", keep=False)]
+    repeated = readable[readable.duplicated("duplicate_set", keep=False)]
 
     def sets_that_differ_in(column: str) -> list[dict[str, str]]:
-        mixed = twins[twins.groupby("twins")[column].transform("nunique") > 1]
+        mixed = repeated[repeated.groupby("duplicate_set")[column].transform("nunique") > 1]
         shown = mixed["path"] + (" " + mixed["text"].str[:40].map(repr) if samples.is_text and len(mixed) else "")
-        return [dict(zip(shown[rows.index], rows[column], strict=True)) for _, rows in mixed.groupby("twins")]
+        return [dict(zip(shown[rows.index], rows[column], strict=True)) for _, rows in mixed.groupby("duplicate_set")]
 
     unreadable = dict(zip(broken["path"], broken["error"], strict=True))
-    repeats = int(twins.duplicated("twins").sum())
+    repeats = int(repeated.duplicated("duplicate_set").sum())
     conflicts, leaks = map(sets_that_differ_in, ["label", "split"])
     names = pd.Series(samples.classes)
     lookalikes = list(names[names.map(as_a_sheet_sees_it).duplicated(keep=False)])

@@ -112,7 +112,7 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
         table = texts.survey([file.text or "" for file in listing.files], near=settings.near_duplicates)
     else:
         table = survey(full_paths(listing.root, paths), near=settings.near_duplicates)
-    together = [table["twins"].to_pylist(), [file.group for file in listing.files]]
+    together = [table["duplicate_set"].to_pylist(), [file.group for file in listing.files]]
     groups = duplicates.components(len(paths), list(map(duplicates.same_values, together)))
 
     if earlier and earlier["path"].to_pylist() == paths:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from raytune_reg.data import cache, duplicates
 from raytune_reg.data.listing import LabelledFile
+from raytune_reg.data.progress import progress_bar
 from raytune_reg.errors import UserError, first_line
 
 _TEXTS_PER_CHUNK = 512
@@ -41,7 +41,7 @@ def survey(texts: Sequence[str], *, near: bool) -> pa.Table:
         {
             "digest": list(map(digest, texts)),
             "error": pa.nulls(len(texts), pa.string()),
-            "twins": duplicates.same_values(keys)[1],
+            "duplicate_set": duplicates.same_values(keys)[1],
             "text": pa.array(texts, pa.string()),
         }
     )
@@ -50,7 +50,7 @@ def survey(texts: Sequence[str], *, near: bool) -> pa.Table:
 def embed(encoder: str, texts: Sequence[str]) -> NDArray[np.float32]:
     """[texts, width]. Each different text is encoded once, beside others of its length, so that little is padding."""
     model, unique = _load(encoder), sorted(dict.fromkeys(texts), key=len)
-    starts = tqdm(range(0, len(unique), _TEXTS_PER_CHUNK), "Embedding", leave=False, disable=None, delay=2)
+    starts = progress_bar(range(0, len(unique), _TEXTS_PER_CHUNK), "Embedding")
     parts = [model.encode(unique[start : start + _TEXTS_PER_CHUNK], show_progress_bar=False) for start in starts]
     position = {text: row for row, text in enumerate(unique)}
     return np.concatenate(parts, dtype=np.float32)[[position[text] for text in texts]]

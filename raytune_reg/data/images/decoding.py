@@ -1,8 +1,9 @@
-"""From image files to uint8 arrays. It imports no torch, so that its worker processes start at once."""
+"""Decodes image files into uint8 arrays. It does not import torch, so that its worker processes start quickly."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +11,30 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from raytune_reg.data import cache
+from raytune_reg.data import cache, cached_rows
 from raytune_reg.data.images.image_files import cause_of, open_image
 from raytune_reg.data.images.parallel import map_chunks
 from raytune_reg.errors import UserError
 
 Pixels = NDArray[np.uint8]
-"""Images as [count, height, width, 3]."""
+"""A batch of images, shaped [count, height, width, 3]."""
 
-_LONGEST_ASPECT = 32
+_Row = tuple[Pixels, float, str | None]
+"""One image's pixels, aspect ratio and error."""
+
+_MAX_ASPECT_RATIO = 32
 
 
 @dataclass(frozen=True)
 class View:
-    """What a model sees of an image outside training: timm's centre crop, at a crop_pct of 1."""
+    """The evaluation transform: resize the shorter side and crop the centre, as timm does with a `crop_pct` of 1."""
 
     size: int
     interpolation: str
 
     @property
-    def detail(self) -> int:
-        """A JPEG that is decoded at this size gives nearly the same pixels as a whole one."""
+    def min_decoded_size(self) -> int:
+        """The smallest size at which a JPEG can be decoded and still give nearly the same pixels as at full size."""
         return max(2 * self.size, 256)
 
     @property
@@ -39,18 +43,21 @@ class View:
 
     def __call__(self, image: Image.Image) -> Image.Image:
         short = min(image.size)
-        if max(image.size) > _LONGEST_ASPECT * short:  # enlarging all of a thin strip could take gigabytes
-            image = _centre(image, short)
+        if max(image.size) > _MAX_ASPECT_RATIO * short:  # enlarging all of a thin strip could take gigabytes
+            image = _centre_crop(image, short)
         width, height = (int(self.size * side / short) for side in image.size)
-        return _centre(image.resize((width, height), self.resample), self.size)
+        return _centre_crop(image.resize((width, height), self.resample), self.size)
 
 
 @dataclass(frozen=True)
 class Squeezed(View):
-    """The whole image as a square, so that training's crops can reach its edges. Its aspect undoes the squeeze."""
+    """The whole image resized to a square, so that training crops can reach its edges.
+
+    The augmentation uses the image's aspect ratio to undo the distortion.
+    """
 
     @property
-    def detail(self) -> int:
+    def min_decoded_size(self) -> int:
         return self.size
 
     def __call__(self, image: Image.Image) -> Image.Image:
@@ -61,16 +68,16 @@ class Squeezed(View):
 class Decoded:
     pixels: Pixels
     aspects: NDArray[np.float32]
-    """Each file's width over its height."""
+    """Each image's width divided by its height."""
     errors: list[str | None]
-    """The cause for each file that could not be read. Its pixels must not be used."""
+    """Why each file could not be read, or None. The pixels of an unreadable file must not be used."""
 
 
 def decode(view: View, files: Sequence[str]) -> Decoded:
     decoded = Decoded(np.zeros((len(files), view.size, view.size, 3), np.uint8), np.ones(len(files), np.float32), [])
     for index, path in enumerate(files):
         try:
-            image = open_image(path, view.detail)
+            image = open_image(path, view.min_decoded_size)
             decoded.pixels[index] = np.asarray(view(image))
             decoded.aspects[index] = image.width / image.height
             decoded.errors.append(None)
@@ -80,36 +87,56 @@ def decode(view: View, files: Sequence[str]) -> Decoded:
 
 
 def decode_in_chunks(files: Sequence[str], view: View) -> Iterator[Decoded]:
-    """For one pass over any number of files. The next chunks are decoded while the caller uses this one."""
+    """Decode any number of files in one pass. The next chunks are decoded while the caller uses the current one."""
     return map_chunks(partial(decode, view), files, "Decoding")
 
 
 def decode_few(files: Sequence[str], view: View) -> Pixels:
-    """For a sample of files that are known to be readable."""
+    """Decode a small number of files that are known to be readable, without caching them."""
     return np.concatenate([chunk.pixels for chunk in decode_in_chunks(files, view)])
 
 
 def decode_cached(files: Sequence[str], digests: Sequence[str], view: View) -> Decoded:
-    """The pixels are mapped from a file in the cache, so they may exceed the memory."""
+    """Return the files' pixels, memory-mapped from the cache so that they may be larger than memory.
+
+    An image is decoded only if the cache does not yet have its digest in this view. Raise a `UserError` that lists
+    any unreadable files.
+    """
+    kind = f"pixels-{cache.fingerprint(view)}"
+
+    def load_rows(folder: Path) -> Iterator[_Row]:
+        stored = _load(folder)
+        return zip(np.asarray(stored.pixels), stored.aspects, repeat(None))  # a plain array is quicker to slice
+
+    def decode_rows(positions: list[int]) -> Iterator[_Row]:
+        for chunk in decode_in_chunks([files[position] for position in positions], view):
+            yield from zip(chunk.pixels, chunk.aspects, chunk.errors, strict=True)
 
     def build(folder: Path) -> None:
-        aspects, errors = [np.empty(0, np.float32)], []
+        aspects, errors = [], []
         with (folder / "pixels.npy").open("wb") as file:
             header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), view.size, view.size, 3)}
             np.lib.format.write_array_header_1_0(file, header)
-            for chunk in decode_in_chunks(files, view):
-                file.write(chunk.pixels.data)
-                aspects.append(chunk.aspects)
-                errors += chunk.errors
+            for pixels, aspect, error in cached_rows.get(kind, digests, load_rows, decode_rows):
+                file.write(pixels.data)
+                aspects.append(aspect)
+                errors.append(error)
         refuse_unreadable(files, errors)
-        np.save(folder / "aspects.npy", np.concatenate(aspects))
+        np.save(folder / "aspects.npy", np.array(aspects, np.float32))
+        cached_rows.save_keys(folder, digests)
 
-    folder = cache.entry("pixels", (view, digests), build)
+    return _load(cache.entry(kind, digests, build))
+
+
+def _load(folder: Path) -> Decoded:
     return Decoded(np.load(folder / "pixels.npy", mmap_mode="r"), np.load(folder / "aspects.npy"), [])
 
 
 def by_file_name(pixels: Pixels) -> Any:
-    """What unpickles as the same mapping of a cached array, with no copy."""
+    """Return a stand-in for a cached array that unpickles as a memory map of the same file, with no copy.
+
+    An array that is not memory-mapped is returned unchanged.
+    """
     return _MappedFile(str(pixels.filename)) if isinstance(pixels, np.memmap) and len(pixels) else pixels
 
 
@@ -122,10 +149,11 @@ class _MappedFile:
 
 
 def refuse_unreadable(files: Sequence[str], errors: Sequence[str | None]) -> None:
+    """Raise a `UserError` that lists every file with an error, if there are any."""
     if lines := sorted(f"\n  {path}: {cause}" for path, cause in zip(files, errors, strict=True) if cause):
         raise UserError(f"Cannot read {len(lines)} of the images. Remove or replace them:{''.join(lines)}")
 
 
-def _centre(image: Image.Image, side: int) -> Image.Image:
+def _centre_crop(image: Image.Image, side: int) -> Image.Image:
     left, top = (round((length - side) / 2) for length in image.size)
     return image.crop((left, top, left + side, top + side))

@@ -1,8 +1,9 @@
-"""One quick look at every file: whether it can be read, its size, and what tells its copies."""
+"""Opens every image file once, to find its digest, its size, its duplicates and whether it can be read."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +11,46 @@ import pyarrow as pa
 from PIL import Image
 from pyarrow import feather
 
-from raytune_reg.data import cache, duplicates
+from raytune_reg.data import cache, cached_rows, duplicates
 from raytune_reg.data.images.image_files import cause_of, open_image
 from raytune_reg.data.images.parallel import map_chunks
 
+_KIND = "image-survey"
 _SCHEMA = pa.schema({"digest": pa.string(), "width": pa.int32(), "height": pa.int32(), "error": pa.string()})
+
+_Row = tuple[str, int, int, str | None, duplicates.Signatures]
+"""One file's values for the columns of `_SCHEMA`, followed by its signature."""
 
 
 def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
-    """digest, width, height, error, and `twins`: a number that a file shares with its exact and near duplicates."""
+    """Return a table with the columns digest, width, height, error and duplicate_set, and a row for each file.
+
+    Files with the same `duplicate_set` are exact copies or, if `near` is true, near duplicates. Only files that are
+    new, changed or unreadable are opened; the other rows come from the cache.
+    """
+    versions = [(path, cache.stamp(path)) for path in files]
+
+    def read(positions: list[int]) -> Iterator[_Row]:
+        return chain.from_iterable(map_chunks(_read_files, [files[position] for position in positions], "Reading"))
 
     def build(folder: Path) -> None:
-        tables, signatures = zip(*map_chunks(_look_at, files, "Reading"), strict=True)
-        table = pa.concat_tables(tables)
-        twins = duplicates.find_twins(np.concatenate(signatures) * near, table["digest"].to_pylist())
-        feather.write_feather(table.append_column("twins", pa.array(twins)), folder / "survey.arrow")
+        keys = list(map(cache.fingerprint, versions))
+        digests, widths, heights, errors, signatures = zip(*cached_rows.get(_KIND, keys, _load, read), strict=True)
+        table, stacked = pa.table([digests, widths, heights, errors], schema=_SCHEMA), np.array(signatures)
+        sets = duplicates.find_duplicates(stacked * near, digests)
+        feather.write_feather(table.append_column("duplicate_set", pa.array(sets)), folder / "survey.arrow")
+        np.save(folder / "signatures.npy", stacked)
+        cached_rows.save_keys(folder, ("" if error else key for key, error in zip(keys, errors, strict=True)))
 
-    folder = cache.entry("survey", (near, [(path, cache.stamp(path)) for path in files]), build)
+    folder = cache.entry(_KIND, (near, versions), build)
     table = feather.read_table(folder / "survey.arrow", memory_map=False)
     if table["error"].null_count < len(table):
-        cache.discard(folder)  # the cause may pass, or an extra be installed
+        cache.invalidate(folder)  # the error may be temporary, or the user may install a missing decoder
     return table
 
 
 def digests(files: Sequence[str]) -> list[str]:
-    """As the survey gives them, with no decoding. Empty for a file that cannot be read."""
+    """Return the same digests as `survey` without decoding the images. An unreadable file has an empty digest."""
     return [digest for chunk in map_chunks(_digests, files, "Reading") for digest in chunk]
 
 
@@ -51,14 +67,21 @@ def _digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def _look_at(files: Sequence[str]) -> tuple[pa.Table, duplicates.Signatures]:
-    rows, side = [], duplicates.THUMBNAIL_SIDE
+def _load(folder: Path) -> Iterator[_Row]:
+    columns = feather.read_table(folder / "survey.arrow", _SCHEMA.names, memory_map=False).to_pydict()
+    return zip(*columns.values(), np.load(folder / "signatures.npy"), strict=True)
+
+
+def _read_files(files: Sequence[str]) -> list[_Row]:
+    rows: list[tuple[str, int, int, str | None]] = []
+    side = duplicates.THUMBNAIL_SIDE
     thumbnails = np.zeros((len(files), side, side, 3), np.uint8)
     for index, path in enumerate(files):
         try:
             image = open_image(path, 4 * side)
             thumbnails[index] = np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
-            rows.append((_digest(path), *image.info["size"], None))
+            width, height = image.info["size"]
+            rows.append((_digest(path), width, height, None))
         except Exception as error:
             rows.append(("", 0, 0, cause_of(error, path)))
-    return pa.table(list(map(list, zip(*rows, strict=True))), schema=_SCHEMA), duplicates.signatures(thumbnails)
+    return [(*row, signature) for row, signature in zip(rows, duplicates.signatures(thumbnails), strict=True)]

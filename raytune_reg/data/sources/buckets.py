@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import fs
-from tqdm import tqdm
 
 from raytune_reg.data import cache
 from raytune_reg.data.folders import IMAGE_SUFFIXES
+from raytune_reg.data.progress import progress_bar
 from raytune_reg.errors import UserError, first_line
 
 _DOWNLOADS_AT_ONCE = 16
@@ -49,4 +49,4 @@ def _download(filesystem: fs.FileSystem, files: list[fs.FileInfo], folder: Path)
             shutil.copyfileobj(source, target, _BYTES_AT_ONCE)
 
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
-        list(tqdm(threads.map(copy, files), "Downloading", len(files), leave=False, disable=None, delay=2))
+        list(progress_bar(threads.map(copy, files), "Downloading", len(files)))

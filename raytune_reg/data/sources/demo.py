@@ -1,4 +1,4 @@
-"""scikit-learn's bundled digits as class folders, so that the demo takes the same path as real data."""
+"""Writes scikit-learn's bundled digits as class folders, so that the demo is read like any other data."""
 
 import tempfile
 from contextlib import suppress
@@ -16,12 +16,12 @@ def demo_folder() -> Path:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        with cache.explain_full_disk(), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             staged = Path(scratch, folder.name)
             for index, (levels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
                 path = staged / str(digit) / f"{index:04}.png"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray((levels * 255 / 16).astype(np.uint8)).save(path)
-            with suppress(OSError):  # another process was first
+            with suppress(OSError):  # another process may have written it meanwhile
                 staged.rename(folder)
     return folder
