@@ -1,4 +1,5 @@
 import copy
+import json
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import raytune_reg
 from raytune_reg import UserError
 from raytune_reg.features.embedder import Embedder
 from raytune_reg.models.folding import for_inference
-from raytune_reg.models.loading import create_classifier
+from raytune_reg.models.loading import create_classifier, load_classifier, save_classifier
 from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, stage_of_parameters
 from raytune_reg.settings import ModelSettings
@@ -49,6 +50,43 @@ def test_timm_alone_reproduces_the_export(data, tmp_path, family):
         )
     confidences = raytune_reg.predict(result, files).confidence.tolist()
     assert confidences == pytest.approx(probabilities.max(1).values.tolist(), abs=1e-4)
+
+
+def export(folder, **settings):
+    model = create_classifier(ModelSettings(**settings, pretrained=False, image_size=64), list(CLASSES), 0)
+    save_classifier(model, folder)
+    images = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    return images, model.net(images)
+
+
+@pytest.mark.parametrize("family", ["resnet", "vit"])
+def test_transformers_loads_the_export(tmp_path, family):
+    from transformers import AutoModelForImageClassification
+
+    images, logits = export(tmp_path, **FAMILIES[family])
+    wrapper = AutoModelForImageClassification.from_pretrained(tmp_path, local_files_only=True)
+    assert list(wrapper.config.id2label.values()) == list(CLASSES)
+    torch.testing.assert_close(wrapper(images).logits, logits)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("extra_args", [{}, {"num_classes": len(CLASSES)}])
+def test_an_export_loads_with_or_without_num_classes_in_its_model_args(tmp_path, family, extra_args):
+    images, logits = export(tmp_path, **FAMILIES[family])
+    config = json.loads((tmp_path / "config.json").read_bytes())
+    config["model_args"] |= extra_args
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for net in load_classifier(tmp_path).net, timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval():
+        torch.testing.assert_close(net(images), logits)
+
+
+def test_the_export_of_a_users_class_keeps_its_number_of_classes(tmp_path):
+    @timm.models.register_model
+    def single_linear_layer(num_classes=1000, **_):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 64 * 64, num_classes))
+
+    images, logits = export(tmp_path, name="single_linear_layer")
+    torch.testing.assert_close(load_classifier(tmp_path).net(images), logits)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -57,16 +57,32 @@ def backbone_digest(model: Classifier) -> str:
 
 
 def save_classifier(model: Classifier, folder: Path) -> None:
-    """In timm's own layout, with the preprocessing that validation used."""
-    size, spelled_out = model.image_size, ("encoder", "embedding_width") * isinstance(model, TextClassifier)
+    """Save the model in timm's own layout, with the preprocessing that validation used."""
+    size, model_args = model.image_size, {}
+    if isinstance(model, TextClassifier):
+        model_args = {"encoder": model.net.encoder, "embedding_width": model.net.embedding_width}
     save_for_hf(
         model.net,
         str(folder),
         model_config={"label_names": model.classes, "multi_label": model.task.multi_label},
-        model_args={name: getattr(model.net, name) for name in spelled_out},
+        model_args=model_args,
         data_config={"input_size": (3, size, size), "crop_pct": 1.0, "crop_mode": "center"},
         safe_serialization=True,
     )
+    _drop_repeated_num_classes(folder / "config.json")
+
+
+def _drop_repeated_num_classes(config_file: Path) -> None:
+    """Remove `num_classes` from `model_args`, since transformers' TimmWrapper would pass it to timm twice.
+
+    timm's own architectures also read it from the top level of the config. A user's class gets it only from
+    `model_args`, so there it stays.
+    """
+    config = json.loads(config_file.read_bytes())
+    architecture = config["architecture"]
+    if timm.is_model(architecture) and model_entrypoint(architecture).__module__.startswith("timm."):
+        config.get("model_args", {}).pop("num_classes", None)
+        config_file.write_text(json.dumps(config, indent=2), encoding="utf-8")
 
 
 def load_classifier(folder: Path) -> Classifier:
