@@ -39,7 +39,7 @@ class RunFolder:
         self.searched_keys = space.searched_keys
         self.journal = journal.Journal(store)
         self.history = self.journal.history
-        self.listeners: list[Listener] = [TensorBoard(store, space.searched_keys, space.default.train.metric).record]
+        self.listeners: list[Listener] = [TensorBoard(store, space).record]
         self.fork_points: list[str] = []
         """Checkpoints to keep for trials to come."""
         self._checkpoint_files: set[str] = set()
