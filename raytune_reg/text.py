@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets save them."""
+"""Reads text files in the encodings that editors and spreadsheets use."""
 
 from pathlib import Path
 
@@ -6,5 +6,5 @@ from bs4.dammit import UnicodeDammit
 
 
 def read_text(path: Path) -> str:
-    """By its byte order mark, or else as UTF-8, or else as Windows' western code page."""
+    """Decode a file by its byte order mark if it has one, or else as UTF-8, or else as Windows-1252."""
     return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""

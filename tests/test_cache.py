@@ -149,3 +149,7 @@ def test_a_full_disk_is_explained_while_the_demo_is_written(monkeypatch):
 def test_another_os_error_is_not_blamed_on_the_disk():
     with pytest.raises(FileNotFoundError):
         cache.entry("a", 0, lambda folder: (folder / "absent").read_bytes())
+
+
+def test_an_empty_split_decodes_to_no_pixels(photos):
+    assert load(photos).decode(["val"], VIEW).pixels.shape == (0, 32, 32, 3)

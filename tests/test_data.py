@@ -73,7 +73,7 @@ def test_splits_are_found_inside_longer_names(tmp_path):
         load(tmp_path)
 
 
-def test_a_comparison_inside_the_data_is_no_class(tmp_path):
+def test_a_comparison_inside_the_data_is_not_a_class(tmp_path):
     write_images(write_images(tmp_path, 3) / "runs/a", 1, ["cells"])
     (tmp_path / "runs/a/cells.csv").touch()
     assert load(tmp_path).classes == list(CLASSES)

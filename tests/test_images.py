@@ -66,7 +66,7 @@ def test_the_view_is_timms_transform(picture, size):
     assert np.array_equal(transform(picture.resize(size)).permute(1, 2, 0), VIEW(picture.resize(size)))
 
 
-def test_a_profile_that_does_not_fit_is_passed_over_and_floats_keep_their_contrast(tmp_path, picture):
+def test_a_profile_that_does_not_fit_is_ignored_and_floats_keep_their_contrast(tmp_path, picture):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     picture.convert("CMYK").save(tmp_path / "a.tif", icc_profile=profile)
     assert np.array_equal(seen(tmp_path / "a.tif"), VIEW(picture))

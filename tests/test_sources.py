@@ -74,7 +74,7 @@ def test_a_table_reads_the_same_however_it_was_saved(
 def test_a_table_gives_the_splits_of_its_folders(folder):
     decomposed = unicodedata.normalize("NFD", lines())
     ours, theirs = load(table(folder, decomposed)).table, load(folder / "photos").table
-    assert ours.drop_columns("path") == theirs.drop_columns("path")
+    assert ours.drop_columns(["path", "id"]) == theirs.drop_columns(["path", "id"])
 
 
 @pytest.mark.parametrize(
@@ -277,7 +277,7 @@ def test_near_duplicates_never_straddle_a_cut(tmp_path):
     assert table.split.value_counts().to_dict() == {"train": 72, "test": 30, "val": 18}
 
 
-def test_a_fixed_cameras_images_are_no_duplicates(tmp_path):
+def test_a_fixed_cameras_images_are_not_duplicates(tmp_path):
     for number in range(30):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         (picture := smooth_picture(0)).putpixel((number, 0), (0, 0, 0))
@@ -285,7 +285,7 @@ def test_a_fixed_cameras_images_are_no_duplicates(tmp_path):
     assert (raytune_reg.inspect(tmp_path).duplicates, load(tmp_path).count("val")) == (0, 6)
 
 
-def test_inspect_shows_every_kind_of_trouble(data, tmp_path):
+def test_inspect_shows_every_kind_of_problem(data, tmp_path):
     messy = shutil.copytree(data, tmp_path / "data")
     smooth_picture(0).save(messy / "train/red/x.png")
     smooth_picture(0).save(messy / "test/red/x.jpg")

@@ -1,4 +1,4 @@
-"""YAML in and out, and the spaces that ship with the package."""
+"""Reads and writes YAML, and finds the config files that ship with the package."""
 
 import io
 from pathlib import Path
@@ -27,20 +27,21 @@ class _Constructor(SafeConstructor):
     pass
 
 
-# A bare `sefar:` is an empty block, which switches the method on. Only a written `null` switches it off.
+# A bare `sefar:` is an empty block, which switches the method on. Only an explicit `null` switches it off.
 _Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else {})
 # No setting is a date, but a folder may be named like one.
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def shipped(kind: Kind) -> dict[str, Path]:
-    # A wheel holds them inside the package, a checkout beside it.
+    """Return the shipped files of this kind, by name."""
+    # The folder is inside the package in a wheel, and beside it in a checkout.
     folder = next(root for root in (_PACKAGE, _PACKAGE.parent) if (root / "search_spaces").is_dir())
     return {path.stem: path for path in sorted((folder / "search_spaces" / _SUBFOLDERS[kind]).glob("*.yaml"))}
 
 
 def read_file(name: str | Path, kind: Kind = "space") -> Any:
-    """Reads a YAML file, or the shipped one of that name."""
+    """Read a YAML file or, if there is no such file, the shipped one of that name."""
     known = shipped(kind)
     path = local_path(name)
     if not path.is_file():
@@ -55,10 +56,11 @@ def read_file(name: str | Path, kind: Kind = "space") -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    """Parse YAML text. `source` names the text in error messages."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "))  # common in text pasted from the web
         if root is None:
             return None
         _prepare(root, source)
@@ -73,7 +75,7 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """Turns `key=value` texts, whose values are YAML, into overrides."""
+    """Turn `key=value` strings, whose values are YAML, into overrides."""
     overrides = {}
     for assignment in assignments:
         key, _, value = assignment.partition("=")
@@ -81,7 +83,7 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
             raise UserError(f"--set {assignment}: write it as key=value, such as train.lr=3e-4.")
         parsed = parse_yaml(value, f"--set {key}")
         overrides[key.strip()] = (
-            value.strip() if _takes_a_name(key.strip()) and type(parsed) in (int, float) else parsed
+            value.strip() if _holds_a_name(key.strip()) and type(parsed) in (int, float) else parsed
         )
     return overrides
 
@@ -97,7 +99,10 @@ def dump_yaml(tree: Any) -> str:
 
 
 def _prepare(root: Node, source: str) -> None:
-    """Keeps names as they were typed. Refuses a short file that aliases make huge, or endless, before it is built."""
+    """Tag names that look like numbers as strings, and enforce the limits on size and depth.
+
+    This runs before the values are built, because aliases can make a short file huge or infinite.
+    """
     pending = [(root, 0)]
     for _ in range(MAX_VALUES):
         node, depth = pending.pop()
@@ -105,7 +110,7 @@ def _prepare(root: Node, source: str) -> None:
             break
         if isinstance(node, MappingNode):
             for key, value in node.value:
-                if isinstance(key, ScalarNode) and _takes_a_name(key.value) and value.tag in _NUMBER_TAGS:
+                if isinstance(key, ScalarNode) and _holds_a_name(key.value) and value.tag in _NUMBER_TAGS:
                     value.tag = "tag:yaml.org,2002:str"
                 pending += [(value, depth + 1), *([] if isinstance(key, ScalarNode) else [(key, depth + 1)])]
         elif isinstance(node, SequenceNode):
@@ -115,6 +120,6 @@ def _prepare(root: Node, source: str) -> None:
     raise UserError(f"{source}: a config may hold {MAX_VALUES:,} values, nested at most {MAX_DEPTH} deep.")
 
 
-def _takes_a_name(key: str) -> bool:
-    """A folder may be called 007 or 2024.10."""
+def _holds_a_name(key: str) -> bool:
+    """Return whether a key's value is a name, which must stay as typed: a folder may be called 007 or 2024.10."""
     return key.rpartition(".")[2] in "path image_folder corrections text label split group name weights".split()

@@ -1,4 +1,4 @@
-"""From a file and the flags that beat it to a checked search space."""
+"""Builds a checked search space from a config file and the flags that override it."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from raytune_reg.errors import UserError
 Source = str | Path | Mapping[str, Any]
 """A YAML file, the name of a shipped space, or the same content as a mapping."""
 
-# What a run with no data assumes, unless the file or a flag says otherwise.
+# The defaults of a run with no data. The file and the flags override them.
 DEMO_SETTINGS = {
     "data.val_fraction": 0.2,
     "data.test_fraction": 0.3,
@@ -38,21 +38,22 @@ _PAPER_SPLITS: dict[str, dict[str, Any]] = {
 
 
 def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
+    """Load and check a search space. `overrides` maps dotted keys, such as `train.lr`, to values."""
     tree = dict(source) if isinstance(source, Mapping) else files.read_file(source)
     label = "config" if isinstance(source, Mapping) else str(source)
     if not isinstance(tree, dict):
         raise UserError(f"{label}: should hold the sections data, model, train, methods and search.")
     for key, value in overrides.items():
         tree = _assign(tree, key.split("."), value)
-    tree = _plain(tree)
+    tree = _to_json_types(tree)
     try:
         space = Space(tree)
         path = space.default.data.path
-        if assumed := DEMO_SETTINGS if path is None else _PAPER_SPLITS.get(path.lower()):
-            for key, value in assumed.items():
+        if defaults := DEMO_SETTINGS if path is None else _PAPER_SPLITS.get(path.lower()):
+            for key, value in defaults.items():
                 tree = _assign(tree, key.split("."), value, replace=False)
             space = Space(tree)
-        list(space.corners())
+        list(space.corners())  # building these configs checks the extremes of the space
     except UserError as error:
         key = str(error).partition(":")[0]
         from_flag = any(f"{flag}.".startswith(f"{key}.") or key.startswith(f"{flag}.") for flag in overrides)
@@ -61,10 +62,11 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
 
 
 def value_in(tree: Any, key: str, absent: Any = None) -> Any:
+    """Return the value at a dotted key, or `absent` if the key is not set."""
     for name in key.split("."):
         if not isinstance(tree, dict) or (name not in tree and not kind_of(tree)):
             return absent
-        tree = tree.get(name, tree)  # a choice between blocks speaks for every key below it
+        tree = tree.get(name, tree)  # a choice between blocks counts as setting every key below it
     return tree
 
 
@@ -73,33 +75,35 @@ def is_set(tree: dict[str, Any], key: str) -> bool:
 
 
 def with_defaults(space: Space, values: Mapping[str, Any]) -> Space:
-    """A key that the file or a flag sets stays as it is."""
+    """Return the space with these values for the keys that neither the file nor a flag has set."""
     unset = {key: value for key, value in values.items() if not is_set(space.tree, key)}
     return load_space(space.tree, unset) if unset else space
 
 
-def _plain(node: Any) -> Any:
-    """Python callers pass paths and NumPy's numbers, which JSON cannot store."""
+def _to_json_types(node: Any) -> Any:
+    """Convert the paths and NumPy values that Python callers pass into types that JSON can store."""
     if isinstance(node, Mapping):
-        return {key: _plain(child) for key, child in node.items()}
+        return {key: _to_json_types(child) for key, child in node.items()}
     if isinstance(node, list | tuple):
-        return [_plain(child) for child in node]
-    return os.fspath(node) if isinstance(node, os.PathLike) else node.tolist() if hasattr(node, "tolist") else node
+        return [_to_json_types(child) for child in node]
+    if isinstance(node, os.PathLike):
+        return os.fspath(node)
+    return node.tolist() if hasattr(node, "tolist") else node
 
 
 def _assign(node: Any, path: list[str], value: Any, *, replace: bool = True, key: str = "") -> Any:
-    """A copy of the node with the value set. Under a choice between blocks, it is set in each of them."""
+    """Return a copy of the node with the value set at `path`. In a choice between blocks, set it in each block."""
     if not path:
         return value
     if kind_of(node) == "choice" and isinstance(node["choice"], list):
         options = node["choice"]
-        takers = [option for option in options if not is_off(option)] if key.startswith(".methods.") else options
+        targets = [option for option in options if not is_off(option)] if key.startswith(".methods.") else options
         if key == ".methods" and len(path) > 1:
-            # Setting one of a method's keys must not switch the method on in the blocks that go without it.
-            takers = [option for option in options if isinstance(option, dict) and path[0] in option] or options
+            # Setting one of a method's keys must not switch the method on in blocks that do not have it.
+            targets = [option for option in options if isinstance(option, dict) and path[0] in option] or options
 
         def assigned(option: Any) -> Any:
-            return _assign(option, path, value, replace=replace, key=key) if option in takers else option
+            return _assign(option, path, value, replace=replace, key=key) if option in targets else option
 
         default = {"default": assigned(node["default"])} if "default" in node else {}
         return {**node, "choice": [assigned(option) for option in options], **default}

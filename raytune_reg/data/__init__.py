@@ -1,1 +1,1 @@
-"""Turns any source of labelled images or texts into one table of samples, and that into pixels."""
+"""Turns any source of labelled images or texts into one table of samples, and decodes the images."""

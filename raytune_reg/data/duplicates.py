@@ -1,4 +1,4 @@
-"""Finds the images that are the same picture: copied, resized, recompressed, brightened or slightly cropped."""
+"""Finds duplicate images: exact copies, and copies that were resized, recompressed, brightened or slightly cropped."""
 
 from collections.abc import Sequence
 
@@ -10,15 +10,18 @@ THUMBNAIL_SIDE = 16
 Signatures = NDArray[np.float16]
 
 _FREQUENCIES, _COLOUR_FREQUENCIES = 10, 4
-_LOOSEST, _STRICTEST = 0.88, 0.99
-_LEAST_DETAIL = 0.3
-"""In grey levels. Below it, a thumbnail holds only rounding."""
-_SMALLEST_SCENE, _SCENE_SHARE = 10, 0.2
-_ORDERS, _BITS, _NEIGHBOURS = 24, 24, 4
+_MIN_THRESHOLD, _MAX_THRESHOLD = 0.88, 0.99
+_MIN_CONTRAST = 0.3
+"""A thumbnail with less contrast than this, in grey levels, holds only rounding noise and gets a zero signature."""
+_MIN_SCENE_SIZE, _MIN_SCENE_FRACTION = 10, 0.2
+_HASH_ROUNDS, _HASH_BITS, _NEIGHBOURS = 24, 24, 4
 
 
 def signatures(thumbnails: NDArray[np.uint8]) -> Signatures:
-    """Unit vectors of low frequencies, each weighted by its frequency so that a shared layout is not enough."""
+    """Return a unit vector of low-frequency DCT coefficients for each thumbnail.
+
+    Each coefficient is weighted by its frequency, so that a similar coarse layout alone does not make a match.
+    """
     frequencies = np.arange(_FREQUENCIES)
     cosines = np.cos(np.pi / THUMBNAIL_SIDE * np.outer(frequencies, np.arange(THUMBNAIL_SIDE) + 0.5))
     spectra = cosines @ thumbnails.transpose(3, 0, 1, 2) @ cosines.T * np.hypot(frequencies, frequencies[:, None])
@@ -26,42 +29,49 @@ def signatures(thumbnails: NDArray[np.uint8]) -> Signatures:
     colours = (spectra - grey)[::2, :, :_COLOUR_FREQUENCIES, :_COLOUR_FREQUENCIES]
     vectors = np.hstack([part.reshape(len(thumbnails), -1) for part in (grey, *colours)]) / THUMBNAIL_SIDE**2
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.where(lengths > _LEAST_DETAIL, vectors / lengths.clip(_LEAST_DETAIL), 0).astype(np.float16)
+    return np.where(lengths > _MIN_CONTRAST, vectors / lengths.clip(_MIN_CONTRAST), 0).astype(np.float16)
 
 
 def find_duplicates(signatures: Signatures, digests: Sequence[str]) -> NDArray[np.int64]:
-    """Compares only neighbours in a few random orders that keep similar vectors close, so time grows as n log n."""
+    """Return a number for each image that it shares with its exact and near duplicates.
+
+    Each round sorts the signatures by a random-projection hash and compares only neighbours in that order, so the time
+    grows as n log n.
+    """
     vectors, rng = signatures.astype(np.float32), np.random.default_rng(0)
-    pairs, threshold = [same_values(digests)], _threshold(vectors[rng.permutation(len(vectors))[:1000]])
-    for _ in range(_ORDERS):
-        bits = vectors @ rng.standard_normal((vectors.shape[1], _BITS), np.float32) > 0
-        order = np.argsort(bits @ 2 ** np.arange(_BITS), kind="stable")
+    pairs, threshold = [equal_pairs(digests)], _threshold(vectors[rng.permutation(len(vectors))[:1000]])
+    for _ in range(_HASH_ROUNDS):
+        bits = vectors @ rng.standard_normal((vectors.shape[1], _HASH_BITS), np.float32) > 0
+        order = np.argsort(bits @ 2 ** np.arange(_HASH_BITS), kind="stable")
         ordered = vectors[order]
         for gap in range(1, _NEIGHBOURS + 1):
             close = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-gap], ordered[gap:]) > threshold)
             pairs.append(np.stack([order[close], order[close + gap]]))
-    duplicate_set = components(len(vectors), pairs)
-    # So many that look alike are one scene, such as a fixed camera's. Among those, only copies count.
-    scene = np.bincount(duplicate_set)[duplicate_set] > max(_SMALLEST_SCENE, _SCENE_SHARE * len(duplicate_set))
-    return np.where(scene, len(duplicate_set) + pairs[0][1], duplicate_set)
+    sets = components(len(vectors), pairs)
+    # A very large set is one scene, such as the view of a fixed camera. Within it, only exact copies are duplicates.
+    scene = np.bincount(sets)[sets] > max(_MIN_SCENE_SIZE, _MIN_SCENE_FRACTION * len(sets))
+    return np.where(scene, len(sets) + pairs[0][1], sets)
 
 
 def _threshold(sample: NDArray[np.float32]) -> float:
-    """Where different images look alike, as digits and X-rays do, a duplicate must be that much closer."""
-    usual = np.quantile(sample @ sample.T, max(0.5, 1 - 10 / len(sample)))  # about the tenth nearest
-    return float(np.clip(1 - (1 - usual) / 6, _LOOSEST, _STRICTEST))
+    """Return the cosine similarity above which two images are duplicates.
+
+    It is higher for data in which distinct images look alike, such as digits and X-rays.
+    """
+    typical = np.quantile(sample @ sample.T, max(0.5, 1 - 10 / len(sample)))  # roughly the tenth nearest neighbour
+    return float(np.clip(1 - (1 - typical) / 6, _MIN_THRESHOLD, _MAX_THRESHOLD))
 
 
-def same_values(values: Sequence[object]) -> NDArray[np.int64]:
-    """Pairs each row with the first of its value, as [2, pairs]. Empty values are all different."""
+def equal_pairs(values: Sequence[object]) -> NDArray[np.int64]:
+    """Pair each row with the first row that has the same value, as [2, rows]. Empty values match nothing."""
     firsts: dict[object, int] = {}
     partners = [row if value in ("", None) else firsts.setdefault(value, row) for row, value in enumerate(values)]
     return np.array([range(len(values)), partners], np.int64)
 
 
 def components(count: int, pairs: list[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """A number for each row, shared by all that a chain of pairs connects."""
-    from scipy.sparse import coo_array, csgraph  # the processes that make signatures need no SciPy
+    """Return each row's connected component in the graph whose edges are these pairs."""
+    from scipy.sparse import coo_array, csgraph  # imported late: the worker processes do not need SciPy
 
     ends = np.concatenate(pairs, axis=1)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(count, count))

@@ -1,4 +1,4 @@
-"""Labels as text and as numbers. In multi-label data each is a set, written `A|B`."""
+"""Converts labels between text and arrays. In multi-label data, a label is a set of classes, written `A|B`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,42 +9,47 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Labels = NDArray[Any]
-"""A class number for each image or, in multi-label data, a row of true and false: [images, classes]."""
+"""A class index for each image or, in multi-label data, a boolean array of shape [images, classes]."""
 
 SEPARATOR = "|"
 NO_FINDING = "No Finding"
-"""ChestX-ray14's word for an image with none of the labels."""
+"""The label that ChestX-ray14 gives to an image with none of the classes."""
 
 
-def parts_of(cell: str) -> list[str]:
+def parse_set(cell: str) -> list[str]:
+    """Return the sorted classes in a cell such as `A|B`. `No Finding` gives none."""
     parts = {part.strip() for part in cell.split(SEPARATOR)}
-    return sorted(part for part in parts if part and not says_none(part))
+    return sorted(part for part in parts if part and not is_no_finding(part))
 
 
 def joined(parts: Iterable[str]) -> str:
-    """The one spelling of a set. The empty set is the empty text."""
+    """Return the canonical text of a set of classes. The empty set is the empty string."""
     return SEPARATOR.join(sorted(set(parts)))
 
 
 def from_list(parts: Iterable[str]) -> str:
-    """Unlike an empty cell, an empty list surely means none of the labels."""
+    """Return the cell for a list of classes. An empty list is `No Finding`, as an empty cell may mean unlabelled."""
     return joined(filter(None, parts)) or NO_FINDING
 
 
 def from_lists(lists: list[list[str]]) -> list[str]:
-    """Lists of one length that hold only 0 and 1 have a flag at each position, which names its label."""
+    """Return a cell for each list of classes.
+
+    If all lists have the same length and hold only 0 and 1, they are multi-hot vectors, and each class is named by its
+    position.
+    """
     widths, items = set(map(len, lists)), {item.lower() for each in lists for item in each}
     if len(widths) == 1 and min(widths) > 1 and items <= {"0", "1", "false", "true"}:
         lists = [[str(k) for k, item in enumerate(each) if item.lower() in ("1", "true")] for each in lists]
     return list(map(from_list, lists))
 
 
-def says_none(cell: str) -> bool:
+def is_no_finding(cell: str) -> bool:
     return cell.casefold() == NO_FINDING.casefold()
 
 
 def classes_in(labels: Iterable[str], multi_label: bool) -> list[str]:
-    return sorted({part for label in labels for part in parts_of(label)} if multi_label else set(labels))
+    return sorted({part for label in labels for part in parse_set(label)} if multi_label else set(labels))
 
 
 def encode(labels: pa.Array | pa.ChunkedArray, classes: list[str], multi_label: bool) -> Labels:
@@ -63,7 +68,10 @@ def decode(labels: Labels, classes: list[str]) -> list[str]:
 
 
 def strata(labels: Labels) -> NDArray[np.int64]:
-    """One class for each row, to cut splits by. That of a set is its rarest, and the empty set has its own."""
+    """Return one class for each row, to stratify splits by.
+
+    A set of classes counts as its rarest class, and the empty set is a stratum of its own.
+    """
     if labels.ndim == 1:
         return labels
     by_rarity = np.argsort(labels.sum(0), kind="stable")

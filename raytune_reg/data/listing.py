@@ -1,4 +1,4 @@
-"""What every source of data comes to: files on this machine, or texts, with their labels."""
+"""The common form of every data source: local files or texts, with their labels."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from raytune_reg.data import label_sets
 
 class LabelledFile(NamedTuple):
     path: str
-    """From the listing's root, with forward slashes. It identifies the image. A text has a name in its place."""
+    """The path from the listing's root, with forward slashes, which identifies the image. A text has a name here."""
     label: str
     split: str | None = None
     group: str | None = None
@@ -23,13 +23,13 @@ class Listing:
     skipped: list[str]
     """Hidden files, files that are not images, and images with no label."""
     multi_label: bool = False
-    """Each label is then a set: see `label_sets`."""
+    """If true, each label is a set of classes in the format of `label_sets`."""
 
     @property
     def is_text(self) -> bool:
         return any(file.text is not None for file in self.files[:1])
 
     def classes(self) -> list[str]:
-        """Those that the training rows have."""
+        """Return the sorted classes of the training rows."""
         labels = {file.label for file in self.files if file.split in (None, "train")}
         return label_sets.classes_in(labels, self.multi_label)

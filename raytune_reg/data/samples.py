@@ -1,4 +1,4 @@
-"""The one table of a run: each image, or text, with its label and split."""
+"""The table of a run's samples: each image or text, with its label and split."""
 
 import hashlib
 import itertools
@@ -35,14 +35,15 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """Its columns are path, label, split, those of the survey, `group`, which duplicates share, and `id`."""
+    """The columns are path, label, split, those of the survey, `group` (which duplicates share) and `id`."""
     skipped: list[str]
     true_train_labels: Labels
-    """Before any noise was injected. Only reports may use them."""
+    """The train labels before any noise was injected. Only reports may use them."""
     multi_label: bool = False
     relabelled: int = 0
+    """The number of labels that the user's corrections changed."""
     dropped: int = 0
-    """By the user's corrections."""
+    """The number of samples that the user's corrections dropped."""
 
     @property
     def is_text(self) -> bool:
@@ -53,8 +54,9 @@ class Samples:
         return "texts" if self.is_text else "images"
 
     def stored(self) -> pa.Table:
-        """What a run folder keeps."""
-        table = self.table.select(_STORED_COLUMNS + ["text"] * self.is_text + ["id"])
+        """Return the columns that are saved in a run's folder."""
+        extra = ["text", "id"] if self.is_text else ["id"]
+        table = self.table.select(_STORED_COLUMNS + extra)
         return table.replace_schema_metadata({_MULTI_LABEL: b"true"} if self.multi_label else None)
 
     def count(self, split: str) -> int:
@@ -70,7 +72,7 @@ class Samples:
         return self.table[name].filter(pc.equal(self.table["split"], split))
 
     def rows(self, splits: Sequence[str]) -> pa.Table:
-        """Return the samples of these splits, one split after another. Arrays about them have the same order."""
+        """Return the samples of these splits, one split after another. Per-sample arrays follow the same order."""
         return pa.concat_tables(self.table.filter(pc.field("split") == split) for split in splits)
 
     def with_labels(self, split: str, labels: Labels) -> "Samples":
@@ -84,24 +86,31 @@ class Samples:
         return decoding.decode_cached([file for split in splits for file in self.files(split)], digests, view)
 
     def embed(self, splits: Sequence[str], encoder: str) -> NDArray[np.float32]:
-        """All rows in use are embedded together, so that a run with other splits finds them in the cache."""
+        """Return the sentence embeddings of these splits."""
+        # Embed every row in use, so that a run that cuts other splits finds them in the cache.
         used = self.table.filter(pc.field("split") != UNUSED)
         rows = np.concatenate([np.flatnonzero(used["split"].to_numpy() == split) for split in splits])
         return np.asarray(texts.embed_cached(encoder, used["text"].to_pylist())[rows])
 
     def refuse_unreadable(self) -> None:
+        """Raise a `UserError` if any sample in use cannot be read."""
         used = self.table.filter(pc.field("split") != UNUSED)
         decoding.refuse_unreadable(full_paths(self.root, used["path"].to_pylist()), used["error"].to_pylist())
 
 
 def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
-    """A run that resumes gives its `earlier` table. It keeps its task, and its splits if the files are the same."""
+    """List the data source and build its table of samples.
+
+    A resumed run passes its stored table as `earlier`. It then keeps its task (single-label or multi-label) and, if the
+    paths are the same, its splits.
+    """
     if earlier and settings.multi_label is None:
         settings = settings.model_copy(update={"multi_label": _MULTI_LABEL in (earlier.schema.metadata or {})})
     return samples_of(resolver.list_source(settings), settings, seed, earlier)
 
 
 def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
+    """Survey a listing's files, cut the missing splits and apply the user's corrections."""
     source, paths, classes = settings.path or listing.root, [file.path for file in listing.files], listing.classes()
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = f"only {some_of(classes)}" if len(classes) == 1 else f"{len(classes):,}"
@@ -112,8 +121,8 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
         table = texts.survey([file.text or "" for file in listing.files], near=settings.near_duplicates)
     else:
         table = survey(full_paths(listing.root, paths), near=settings.near_duplicates)
-    together = [table["duplicate_set"].to_pylist(), [file.group for file in listing.files]]
-    groups = duplicates.components(len(paths), list(map(duplicates.same_values, together)))
+    grouping_keys = [table["duplicate_set"].to_pylist(), [file.group for file in listing.files]]
+    groups = duplicates.components(len(paths), list(map(duplicates.equal_pairs, grouping_keys)))
 
     if earlier and earlier["path"].to_pylist() == paths:
         splits = earlier["split"].to_numpy()
@@ -123,7 +132,7 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
         splits = cut_splits(given, label_sets.strata(labels), groups, settings, seed)
 
     relabelled, dropped = 0, 0
-    if settings.corrections:  # after the cut, so that a corrected run has the splits of the run before it
+    if settings.corrections:  # applied after splitting, so that corrections do not change the splits
         corrected = corrected_labels(settings.corrections, paths, names, listing.multi_label)
         relabelled = sum(new not in (None, old) for new, old in zip(corrected, names, strict=True))
         names = [old if new is None else new for new, old in zip(corrected, names, strict=True)]
@@ -150,15 +159,20 @@ def full_paths(root: Path, paths: Sequence[str]) -> list[str]:
 
 
 def known_labels(listing: Listing, classes: list[str], owner: str) -> list[str]:
-    """Each row's label as `classes` spells it. Letter case does not count, unless two differ in nothing else."""
-    exact, loose = set(classes), defaultdict(list)
+    """Return each row's label as it is spelled in `classes`, or raise a `UserError` for an unknown one.
+
+    Letter case is ignored, unless two classes differ only in case. `owner` says in the message whose classes these are.
+    """
+    exact, by_casefold = set(classes), defaultdict(list)
     for name in classes:
-        loose[name.casefold()].append(name)
+        by_casefold[name.casefold()].append(name)
     spelled = {}
     for file in (file for file in listing.files if file.label not in spelled):
         parts = label_sets.classes_in([file.label], listing.multi_label)
-        if unknown := [part for part in parts if part not in exact and len(loose[part.casefold()]) != 1]:
+        if unknown := [part for part in parts if part not in exact and len(by_casefold[part.casefold()]) != 1]:
             where = listing.root / file.path if file.text is None else repr(textwrap.shorten(file.text, 60))
             raise UserError(f"{where}: '{unknown[0]}' is not a class of {owner}.{did_you_mean(unknown[0], classes)}")
-        spelled[file.label] = label_sets.joined(part if part in exact else loose[part.casefold()][0] for part in parts)
+        spelled[file.label] = label_sets.joined(
+            part if part in exact else by_casefold[part.casefold()][0] for part in parts
+        )
     return [spelled[file.label] for file in listing.files]

@@ -1,4 +1,4 @@
-"""Cuts the splits that a source lacks, by class and by seed."""
+"""Creates the splits that a source lacks, stratified by class and determined by the seed."""
 
 from collections.abc import Callable
 
@@ -15,14 +15,14 @@ UNUSED = "unused"
 
 
 def cut_splits(given: Splits, labels: Indices, groups: Indices, settings: DataSettings, seed: int) -> Splits:
-    """Rows of one group stay on one side of every cut."""
+    """Return each row's split, keeping every group within one split. Rows left out are marked `UNUSED`."""
     splits, sizes = given.copy(), settings.per_class
-    # A stream for each purpose, so that a change to one setting leaves the other draws as they were.
+    # Separate random streams, so that changing one setting does not change the other draws.
     test_rng, val_rng, size_rng = np.random.default_rng(seed).spawn(3)
     for split, fraction, rng in (("test", settings.test_fraction, test_rng), ("val", settings.val_fraction, val_rng)):
         if (fraction or sizes) and split not in splits:
-            amount = _fixed(getattr(sizes, split)) if sizes else _share(fraction)
-            splits[_cut(np.flatnonzero(splits == "train"), labels, groups, amount, rng)] = split
+            amount = _fixed(getattr(sizes, split)) if sizes else _fraction(fraction)
+            splits[_hold_out(np.flatnonzero(splits == "train"), labels, groups, amount, rng)] = split
             if split not in splits:
                 raise UserError(
                     f"{settings.path}: too few different images or groups to cut a {split} split from. "
@@ -36,7 +36,7 @@ def cut_splits(given: Splits, labels: Indices, groups: Indices, settings: DataSe
     if settings.train_size:
         rows = np.flatnonzero(splits == "train")
         if settings.train_size > len(rows):
-            raise UserError(f"data.train_size: {settings.train_size} is more than the {len(rows)} there are.")
+            raise UserError(f"data.train_size: {settings.train_size} is more than the {len(rows)} training samples.")
         splits[size_rng.permutation(rows)[settings.train_size :]] = UNUSED
     return splits
 
@@ -45,27 +45,28 @@ def _fixed(count: int) -> Callable[[int], int]:
     return lambda _: count
 
 
-def _share(fraction: float) -> Callable[[int], int]:
+def _fraction(fraction: float) -> Callable[[int], int]:
     return lambda members: max(1, round(fraction * members))
 
 
-def _cut(
+def _hold_out(
     rows: Indices, labels: Indices, groups: Indices, amount: Callable[[int], int], rng: np.random.Generator
 ) -> Indices:
-    """About that many images of each class, and never its last group. A group counts for its first row's class."""
-    firsts, sizes = (
-        rng.permutation(rows[np.sort(np.unique(groups[rows], return_index=True)[1])]),
-        np.bincount(groups[rows]),
-    )
+    """Choose whole groups to hold out: about `amount(class size)` rows of each class, but never its last group.
+
+    A group counts toward the class of its first row.
+    """
+    firsts = rng.permutation(rows[np.sort(np.unique(groups[rows], return_index=True)[1])])
+    sizes = np.bincount(groups[rows])
     chosen = []
     for members in _by_label(firsts, labels):
         counts = sizes[groups[members]]
         wanted = amount(int(counts.sum()))
-        fitting = members[counts <= max(2 * wanted, counts.min())]
-        needed = np.searchsorted(sizes[groups[fitting]].cumsum(), wanted) + 1
-        chosen.append(fitting[: min(needed, len(members) - 1)])
+        small_enough = members[counts <= max(2 * wanted, counts.min())]
+        needed = np.searchsorted(sizes[groups[small_enough]].cumsum(), wanted) + 1
+        chosen.append(small_enough[: min(needed, len(members) - 1)])
     taken = np.isin(groups[rows], groups[np.concatenate(chosen)])
-    # A group of mixed labels may have carried off all of a small class.
+    # A group with mixed labels may have taken every row of a small class. Put such a group back.
     for label in np.setdiff1d(labels[rows], labels[rows[~taken]]):
         taken &= groups[rows] != groups[rows[labels[rows] == label][0]]
     return rows[taken]

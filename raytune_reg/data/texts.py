@@ -1,4 +1,4 @@
-"""Rows of text in place of images: their names, their duplicates and their sentence embeddings."""
+"""Text samples: their names, duplicates and sentence embeddings."""
 
 import hashlib
 import re
@@ -24,8 +24,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def named_by_content(rows: list[LabelledFile]) -> list[LabelledFile]:
-    """A row's number would change when the sheet is sorted, and a correction would then reach another text."""
+def name_by_content(rows: list[LabelledFile]) -> list[LabelledFile]:
+    """Name each row by the digest of its text, and sort the rows.
+
+    Row numbers would not do: they change when the sheet is sorted, and a correction would then apply to the wrong text.
+    """
     seen: Counter[str] = Counter()
     named = []
     for row in sorted(rows, key=lambda row: (row.text, row.label, row.split or "", row.group or "")):
@@ -35,20 +38,23 @@ def named_by_content(rows: list[LabelledFile]) -> list[LabelledFile]:
 
 
 def survey(texts: Sequence[str], *, near: bool) -> pa.Table:
-    """As the survey of images. Near duplicates differ only in letter case, spaces and punctuation."""
+    """Return a table like the image survey's. Near duplicates differ only in letter case, spaces and punctuation."""
     keys = [re.sub(r"[\W_]+", "", text.casefold()) or text for text in texts] if near else texts
     return pa.table(
         {
             "digest": list(map(digest, texts)),
             "error": pa.nulls(len(texts), pa.string()),
-            "duplicate_set": duplicates.same_values(keys)[1],
+            "duplicate_set": duplicates.equal_pairs(keys)[1],
             "text": pa.array(texts, pa.string()),
         }
     )
 
 
 def embed(encoder: str, texts: Sequence[str]) -> NDArray[np.float32]:
-    """[texts, width]. Each different text is encoded once, beside others of its length, so that little is padding."""
+    """Return the embeddings as [texts, width].
+
+    Each distinct text is encoded once, in order of length, so that batches need little padding.
+    """
     model, unique = _load(encoder), sorted(dict.fromkeys(texts), key=len)
     starts = progress_bar(range(0, len(unique), _TEXTS_PER_CHUNK), "Embedding")
     parts = [model.encode(unique[start : start + _TEXTS_PER_CHUNK], show_progress_bar=False) for start in starts]
@@ -57,7 +63,7 @@ def embed(encoder: str, texts: Sequence[str]) -> NDArray[np.float32]:
 
 
 def embed_cached(encoder: str, texts: Sequence[str]) -> NDArray[np.float32]:
-    """A later run then loads no encoder."""
+    """Return the embeddings from the cache. The encoder is loaded only if they are not there."""
     files = sorted(Path(encoder).rglob("*"))
     key = encoder, [(file, cache.stamp(file)) for file in files], list(map(digest, texts))
     folder = cache.entry("sentences", key, lambda new: np.save(new / "vectors.npy", embed(encoder, texts)))
@@ -74,5 +80,5 @@ def _load(encoder: str) -> Any:
     logging.disable_progress_bar()
     try:
         return SentenceTransformer(encoder)
-    except Exception as error:  # the hub, transformers and each encoder have their own
+    except Exception as error:  # the hub, transformers and each encoder raise their own exception types
         raise UserError(f"model.args.encoder: cannot load '{encoder}': {first_line(error)}") from None

@@ -1,4 +1,4 @@
-"""Random crops, flips and quarter turns, as one resampling of a whole batch on the device."""
+"""Random crops, flips and quarter turns, applied to a whole batch on the device in one resampling."""
 
 import math
 
@@ -13,9 +13,9 @@ _MAX_LOG_RATIO = math.log(4 / 3)
 
 
 def draw_crops(settings: AugmentSettings, aspects: Tensor, key: int) -> Tensor:
-    """For every image, the affine map from the model's input to the part of the image that fills it."""
+    """Return a random affine map for each image, from the model's input to the region of the image that fills it."""
     area, ratio, x, y, flip, vertical_flip, turn = randomness.uniform(key, torch.arange(len(aspects)), 7).T
-    # Width and height are shares of the whole image. With no crop they give validation's centre square.
+    # Width and height are fractions of the whole image. Without cropping, they give the centre square.
     width, height = (1 / aspects).clamp(max=1), aspects.clamp(max=1)
     crops = torch.zeros(len(aspects), 2, 3)
     if settings.crop:
@@ -36,7 +36,7 @@ def draw_crops(settings: AugmentSettings, aspects: Tensor, key: int) -> Tensor:
 
 
 def apply_crops(pixels: Tensor, crops: Tensor, size: int) -> Tensor:
-    """From uint8 [count, side, side, 3] to [count, 3, size, size] in the crops' dtype, still from 0 to 255."""
+    """Resample uint8 [count, side, side, 3] to [count, 3, size, size] in the crops' dtype, still from 0 to 255."""
     grid = F.affine_grid(crops, [len(crops), 3, size, size], align_corners=False)
     # Clamping equals padding_mode="border", which Apple's MPS lacks.
     edge = 1 - 1 / pixels.shape[1]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from raytune_reg.data import cache, cached_rows
-from raytune_reg.data.images.image_files import cause_of, open_image
+from raytune_reg.data.images.image_files import describe_read_error, open_image
 from raytune_reg.data.images.parallel import map_chunks
 from raytune_reg.errors import UserError
 
@@ -82,7 +82,7 @@ def decode(view: View, files: Sequence[str]) -> Decoded:
             decoded.aspects[index] = image.width / image.height
             decoded.errors.append(None)
         except Exception as error:
-            decoded.errors.append(cause_of(error, path))
+            decoded.errors.append(describe_read_error(error, path))
     return decoded
 
 

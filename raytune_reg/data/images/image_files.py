@@ -1,4 +1,4 @@
-"""From one file to the image that a viewer shows."""
+"""Opens an image file as an image viewer would show it."""
 
 import io
 import warnings
@@ -11,9 +11,9 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from raytune_reg.errors import first_line
 
 MAX_PIXELS = 250_000_000
-"""Above the 200 megapixels of the largest phone cameras."""
+"""The size limit, which is above the 200 megapixels of the largest phone cameras."""
 
-# Pillow hands some other formats, such as EPS, to outside programs.
+# Only these are allowed, because Pillow runs external programs for some other formats, such as EPS.
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000"]
 with suppress(ImportError):
     import pillow_heif
@@ -21,13 +21,17 @@ with suppress(ImportError):
     pillow_heif.register_heif_opener()
     FORMATS.append("HEIF")
 
-# Pillow refuses twice this, from the file's header.
+# Pillow refuses an image whose header declares more than twice this limit.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def open_image(path: str | Path, at_least: int | None = None) -> Image.Image:
-    """In RGB. A large JPEG may come back reduced, to no less than `at_least`; `info["size"]` is the stored size."""
+    """Open an image as RGB, with its EXIF rotation applied and any transparency shown as white.
+
+    A large JPEG may be decoded at a reduced size, with no side below `at_least`. `info["size"]` is the size stored in
+    the file.
+    """
     with Image.open(path, formats=FORMATS) as file:
         stored = file.size
         if at_least:
@@ -38,7 +42,7 @@ def open_image(path: str | Path, at_least: int | None = None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        with suppress(ImageCms.PyCMSError):  # viewers, too, pass over a profile that does not fit
+        with suppress(ImageCms.PyCMSError):  # like a viewer, ignore a profile that does not fit the image
             screen = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
     if image.has_transparency_data:
@@ -48,8 +52,8 @@ def open_image(path: str | Path, at_least: int | None = None) -> Image.Image:
     return image
 
 
-def cause_of(error: Exception, path: str | Path) -> str:
-    """Why a file could not be read. Pillow's decoders raise many kinds of error on a damaged one."""
+def describe_read_error(error: Exception, path: str | Path) -> str:
+    """Say why a file could not be read. Pillow's decoders raise many kinds of error on a damaged file."""
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than {MAX_PIXELS:,} pixels"
     if not isinstance(error, UnidentifiedImageError):
@@ -60,7 +64,10 @@ def cause_of(error: Exception, path: str | Path) -> str:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip at 255. Scanners store 10 to 14 bits in 16, so scale by the depth that is in use."""
+    """Scale a high-bit-depth image to 8 bits, where Pillow would clip it at 255.
+
+    Scanners store 10 to 14 bits in 16, so the scale follows the bit depth that is actually used.
+    """
     levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
     levels = levels - min(levels.min(), 0)
     peak = levels.max()

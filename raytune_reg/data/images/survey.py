@@ -12,7 +12,7 @@ from PIL import Image
 from pyarrow import feather
 
 from raytune_reg.data import cache, cached_rows, duplicates
-from raytune_reg.data.images.image_files import cause_of, open_image
+from raytune_reg.data.images.image_files import describe_read_error, open_image
 from raytune_reg.data.images.parallel import map_chunks
 
 _KIND = "image-survey"
@@ -37,7 +37,8 @@ def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
         keys = list(map(cache.fingerprint, versions))
         digests, widths, heights, errors, signatures = zip(*cached_rows.get(_KIND, keys, _load, read), strict=True)
         table, stacked = pa.table([digests, widths, heights, errors], schema=_SCHEMA), np.array(signatures)
-        sets = duplicates.find_duplicates(stacked * near, digests)
+        # Zero signatures match nothing, which leaves only the exact copies.
+        sets = duplicates.find_duplicates(stacked if near else np.zeros_like(stacked), digests)
         feather.write_feather(table.append_column("duplicate_set", pa.array(sets)), folder / "survey.arrow")
         np.save(folder / "signatures.npy", stacked)
         cached_rows.save_keys(folder, ("" if error else key for key, error in zip(keys, errors, strict=True)))
@@ -83,5 +84,5 @@ def _read_files(files: Sequence[str]) -> list[_Row]:
             width, height = image.info["size"]
             rows.append((_digest(path), width, height, None))
         except Exception as error:
-            rows.append(("", 0, 0, cause_of(error, path)))
+            rows.append(("", 0, 0, describe_read_error(error, path)))
     return [(*row, signature) for row, signature in zip(rows, duplicates.signatures(thumbnails), strict=True)]

@@ -1,1 +1,1 @@
-"""The places that data can come from."""
+"""Data sources: local files, buckets, torchvision's data sets and the demo."""

@@ -1,4 +1,4 @@
-"""Copies of what lies under s3:// or gs://, in the cache. A change in the bucket makes a new one."""
+"""Downloads files from s3:// or gs:// into the cache. Any change to those files makes a new copy."""
 
 import posixpath
 import shutil
@@ -20,7 +20,10 @@ _WANTED_SUFFIXES = (*IMAGE_SUFFIXES, ".parquet")
 
 
 def mirror(address: str, names: Sequence[str] | None = None) -> Path:
-    """The local place of a file or folder. Of a folder it copies those paths, or else its images and Parquet files."""
+    """Download a file or folder unless it is cached, and return its local path.
+
+    From a folder, only the paths in `names` are copied or, without `names`, its images and Parquet files.
+    """
     try:
         filesystem, base = fs.FileSystem.from_uri(address.rstrip("/"))
         found = [filesystem.get_file_info(base)]
@@ -34,10 +37,10 @@ def mirror(address: str, names: Sequence[str] | None = None) -> Path:
         # A key may hold "..", which must not lead out of the cache.
         files = [info for info in found if info.is_file and ".." not in info.path.replace("\\", "/").split("/")]
         key = address, [(info.path, info.size, info.mtime_ns) for info in files]
-        place = cache.entry("bucket", key, lambda folder: _download(filesystem, files, folder)) / base
-        if not place.exists():  # a table's paths may all lead out of its folder
-            place.mkdir(parents=True, exist_ok=True)
-        return place
+        local = cache.entry("bucket", key, lambda folder: _download(filesystem, files, folder)) / base
+        if not local.exists():  # a table may list only images outside its own folder
+            local.mkdir(parents=True, exist_ok=True)
+        return local
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{address}: cannot read this address: {first_line(error)}") from None
 

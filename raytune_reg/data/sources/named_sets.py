@@ -1,4 +1,4 @@
-"""The papers' data sets that torchvision offers."""
+"""The data sets from the papers that torchvision provides."""
 
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ NAMES = sorted([*_WITH_SPLITS, *_AS_CLASS_FOLDERS, *_AS_ARRAYS])
 
 
 def list_named_set(name: str, folder: Path) -> Listing:
-    """`folder` is torchvision's root. What it lacks is downloaded."""
+    """List a data set under torchvision's root `folder`, downloading it if needed."""
     if name not in NAMES:
         raise UserError(f"data.path: unknown data set '{name}' ({', '.join(NAMES)}).{did_you_mean(name, NAMES)}")
     try:
@@ -49,7 +49,7 @@ def _list_splits(name: str, folder: Path) -> Listing:
     kind, splits = _WITH_SPLITS[name]
     files = []
     for split in splits:
-        # The Cars archive is no longer served, and torchvision refuses to try.
+        # The Cars archive is no longer served, so torchvision raises an error if asked to download it.
         part: Any = kind(folder, split=split, download=name != "cars", loader=Path)
         files += [LabelledFile(path.relative_to(folder).as_posix(), part.classes[label], split) for path, label in part]
     return Listing(folder, files, [])

@@ -1,4 +1,4 @@
-"""Tells what kind of source `data.path` is, and lists it."""
+"""Works out what kind of source `data.path` is, and lists its samples."""
 
 import itertools
 import posixpath
@@ -19,7 +19,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xls", ".x
 
 
 def list_source(settings: DataSettings, *, labelled: bool = True) -> Listing:
-    """Without `labelled`, it lists every image, and their labels may be empty."""
+    """List the samples of `data.path`. If `labelled` is false, list every image, and labels may be empty."""
     listing = _list_source(settings, labelled)
     return replace(listing, multi_label=True) if settings.multi_label else listing
 
@@ -51,22 +51,24 @@ def _list_folder(address: str, path: Path, settings: DataSettings, labelled: boo
         listing = Listing(path, [LabelledFile(str(image), "") for image in images], skipped)
     tables = [name for name in listing.skipped if not folders.is_hidden(posixpath.basename(name))]
     shards = [name for name in tables if name.lower().endswith(".parquet")]
-    # A data set's repository may hold a banner too.
-    if shards and len({file.label for file in listing.files}) < 1 + labelled:
+    # Prefer the Parquet files if the images could not be a data set, such as a banner in a Hugging Face repository.
+    min_classes = 2 if labelled else 1
+    if shards and len({file.label for file in listing.files}) < min_classes:
         return _list_tables(f"{address}/", path, shards, settings, labelled)
     if listing.files:
         return listing
-    example = f" in class folders, such as {address}/cat/1.jpg" * labelled
+    example = f" in class folders, such as {address}/cat/1.jpg" if labelled else ""
     raise UserError(f"{address}: holds no images{example}.{table_hint(address, listing)}")
 
 
 def table_hint(address: object, listing: Listing) -> str:
+    """Return a sentence that suggests a table among the skipped files as the source, or "" if there is none."""
     table = next((name for name in listing.skipped if name.lower().endswith((".csv", ".tsv", ".parquet"))), None)
-    return f" If its labels are in a table, give that: --data {address}/{table}" if table else ""
+    return f" If its labels are in a table, pass the table: --data {address}/{table}" if table else ""
 
 
 def holds_text(settings: DataSettings) -> bool:
-    """Without listing any images."""
+    """Return whether the source is a table of texts, without listing any images."""
     place = Path(settings.path or "")
     if "://" in (settings.path or "") and place.suffix.lower() in TABLE_SUFFIXES:
         place = buckets.mirror(settings.path or "")
@@ -76,7 +78,7 @@ def holds_text(settings: DataSettings) -> bool:
 
 
 def read_texts(table: Path, settings: DataSettings) -> list[str]:
-    """The text column of a table, in its order. A .txt file with no such header holds a text on each line."""
+    """Return a table's text column, in order. A .txt file without such a header holds one text per line."""
     wanted = {"text": layouts.column_for("text", settings.columns)}
     if _is_parquet(table.name):
         return [row["text"] for _, row in parquet.read_shards(table.parent, [table.name], wanted)[1]]
@@ -108,12 +110,14 @@ def _list_tables(address: str, base: Path, names: list[str], settings: DataSetti
     if "text" in wanted:
         return label_tables.list_rows(address, base, rows, settings)
 
-    beside = address.rpartition("/")[0] if "://" in address else str(base)
-    place = settings.image_folder or str(root or beside)
+    table_folder = address.rpartition("/")[0] if "://" in address else str(base)
+    place = settings.image_folder or str(root or table_folder)
     if "://" in place:
         listing = label_tables.list_rows(address, base, rows, settings)
         return replace(listing, root=buckets.mirror(place, [file.path for file in listing.files]))
-    rows = table_paths.found_by_name(address, Path(place), list(table_paths.with_stored_spelling(Path(place), rows)))
+    rows = table_paths.resolve_bare_names(
+        address, Path(place), list(table_paths.with_stored_spelling(Path(place), rows))
+    )
     listing = label_tables.list_rows(address, Path(place), rows, settings)
     if labelled and not any(Path(place, file.path).exists() for file in listing.files):
         raise UserError(

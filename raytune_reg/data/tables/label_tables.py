@@ -1,4 +1,4 @@
-"""A table of paths or texts and their labels, with optional splits and groups."""
+"""Turns a table of paths or texts, with labels and optional splits and groups, into a listing."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,47 +6,47 @@ from dataclasses import replace
 from pathlib import Path
 
 from raytune_reg.data import label_sets, texts
-from raytune_reg.data.folders import split_in
+from raytune_reg.data.folders import find_split_word
 from raytune_reg.data.listing import LabelledFile, Listing
 from raytune_reg.data.tables import multi_label_cells
 from raytune_reg.data.tables.spreadsheets import Row
-from raytune_reg.data.tables.table_paths import normal_path
+from raytune_reg.data.tables.table_paths import normalize_path
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.settings import DataSettings
 
 
 def list_rows(source: object, root: Path, rows: list[Row], settings: DataSettings) -> Listing:
-    """In the order of their paths, as class folders are, so that sorting a sheet changes nothing."""
+    """Return the listing of a table's rows. It is sorted by path, so that the order of the rows does not matter."""
     filled = [(number, row) for number, row in rows if any(row.values())]
-    rows, multi_label = multi_label_cells.in_one_form(source, filled, settings.multi_label)
+    rows, multi_label = multi_label_cells.normalize_labels(source, filled, settings.multi_label)
     numbered, skipped = [], []
     for number, row in rows:
         if row.get("path") == "":
             raise UserError(f"{source}, row {number}: has no path.")
-        path, label = normal_path(row["path"]) if "path" in row else f"row {number}", row.get("label", "")
+        path, label = normalize_path(row["path"]) if "path" in row else f"row {number}", row.get("label", "")
         if "" in (row.get("text"), row.get("label")):
             skipped.append(path)
             continue
-        label = label_sets.joined(label_sets.parts_of(label)) if multi_label else label
+        label = label_sets.joined(label_sets.parse_set(label)) if multi_label else label
         split, group = _split(row, f"{source}, row {number}"), row.get("group", "").casefold() or None
         text = row["text"].replace("\N{NO-BREAK SPACE}", " ") if "text" in row else None
         numbered.append((number, LabelledFile(path, label, split, group, text)))
     if not numbered:
         raise UserError(f"{source}: has no row with {'a label' if skipped else 'an image or a text'}.")
-    files = _each_once(source, numbered)
+    files = _deduplicate(source, numbered)
     _check_groups(source, files)
-    listing = Listing(root, _settle_case_variants(source, files, settings, multi_label), skipped, multi_label)
-    return replace(listing, files=texts.named_by_content(listing.files)) if listing.is_text else listing
+    listing = Listing(root, _resolve_case_variants(source, files, settings, multi_label), skipped, multi_label)
+    return replace(listing, files=texts.name_by_content(listing.files)) if listing.is_text else listing
 
 
-def split_named(name: str) -> str | None:
-    return split_in(name) or ("val" if re.match(r"dev\b", name.lower()) else None)
+def split_from_name(name: str) -> str | None:
+    return find_split_word(name) or ("val" if re.match(r"dev\b", name.lower()) else None)
 
 
 def _split(row: dict[str, str], where: str) -> str | None:
     if not (typed := row.get("split")):
         return None
-    if not (split := split_named(typed)):
+    if not (split := split_from_name(typed)):
         raise UserError(
             f"{where}: '{typed}' is not a split (train, val or test). "
             "If that column holds no splits: --set data.columns.split=false"
@@ -58,14 +58,14 @@ def _check_groups(source: object, files: list[LabelledFile]) -> None:
     splits = defaultdict(set)
     for file in (file for file in files if file.group):
         splits[file.group or ""].add(file.split or "train")
-    if straddling := [group for group in splits if len(splits[group]) > 1]:
+    if leaking := [group for group in splits if len(splits[group]) > 1]:
         raise UserError(
-            f"{source}: the group {some_of(straddling)} is in more than one split, which would flatter the score. "
+            f"{source}: the group {some_of(leaking)} is in more than one split, which would inflate the score. "
             "Move its rows, or ignore one column with --set data.columns.split=false or data.columns.group=false."
         )
 
 
-def _each_once(source: object, numbered: list[tuple[int, LabelledFile]]) -> list[LabelledFile]:
+def _deduplicate(source: object, numbered: list[tuple[int, LabelledFile]]) -> list[LabelledFile]:
     files: dict[str, tuple[int, LabelledFile]] = {}
     for number, file in numbered:
         first, earlier = files.setdefault(file.path, (number, file))
@@ -74,9 +74,10 @@ def _each_once(source: object, numbered: list[tuple[int, LabelledFile]]) -> list
     return sorted((file for _, file in files.values()), key=lambda file: file.path.split("/"))
 
 
-def _settle_case_variants(
+def _resolve_case_variants(
     source: object, files: list[LabelledFile], settings: DataSettings, multi_label: bool
 ) -> list[LabelledFile]:
+    """Keep, merge or refuse labels that differ only in letter case, as `data.case_variants` says."""
     parts = {label: label_sets.classes_in([label], multi_label) for label in {file.label for file in files}}
     spellings = defaultdict(list)
     for label, _ in Counter(part for file in files for part in parts[file.label]).most_common():

@@ -1,4 +1,4 @@
-"""The ways to give a row several labels, brought to one: `A|B`, `No Finding`, or empty for unlabelled."""
+"""Converts every multi-label notation to one: `A|B`, `No Finding`, or an empty cell for an unlabelled row."""
 
 import itertools
 import re
@@ -9,7 +9,7 @@ from raytune_reg.data.tables.spreadsheets import Row
 from raytune_reg.errors import UserError
 
 FLAG = "label "
-"""Starts the role of a 0/1 column. Its header follows."""
+"""The prefix of a 0/1 column's role. The column's header follows it."""
 
 _WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 _ITEM = r"'[^']*'|" + r'"[^"]*"|\d+\b'
@@ -17,48 +17,55 @@ _ITEM = r"'[^']*'|" + r'"[^"]*"|\d+\b'
 
 @lru_cache(maxsize=64)
 def as_flag(cell: str) -> bool | None:
+    """Read a cell such as 1, 0.0, yes or x as a boolean. Return None if it is not one."""
     try:
         return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
     except ValueError:
         return _WORDS.get(cell.lower())
 
 
-def in_one_form(source: object, rows: list[Row], multi_label: bool | None) -> tuple[list[Row], bool]:
-    """Also returns whether the table is multi-label, which the user may have said."""
+def normalize_labels(source: object, rows: list[Row], multi_label: bool | None) -> tuple[list[Row], bool]:
+    """Return the rows with their labels in the common notation, and whether the table is multi-label.
+
+    `multi_label` is the user's setting. If it is None, the labels decide.
+    """
     roles = rows[0][1] if rows else {}
     if any(role.startswith(FLAG) for role in roles):
         labels = _from_flags(source, rows)
-        # Exactly one yes in each row makes ordinary classes.
-        found = any(label == label_sets.NO_FINDING or label_sets.SEPARATOR in label for label in labels)
+        # If every row has exactly one label, these are ordinary one-hot classes.
+        detected = any(label == label_sets.NO_FINDING or label_sets.SEPARATOR in label for label in labels)
     elif multi_label is False or "label" not in roles:
         return rows, False
     elif listed := _from_printed_lists(cells := [row["label"] for _, row in rows], multi_label):
-        labels, found = listed, True
+        labels, detected = listed, True
     else:
-        found = multi_label or _has_sets(source, cells)
-        labels = _with_none_said(rows, cells) if found else cells
+        detected = multi_label or _has_sets(source, cells)
+        labels = _fill_no_finding(rows, cells) if detected else cells
     rows = [(number, row | {"label": label}) for (number, row), label in zip(rows, labels, strict=True)]
-    return rows, found if multi_label is None else multi_label
+    return rows, detected if multi_label is None else multi_label
 
 
 def _from_flags(source: object, rows: list[Row]) -> list[str]:
-    """Among rows of 0 and 1, a blank one has not been labelled yet. Among rows of x and blank, it has no label."""
+    """Return each row's labels from its 0/1 columns.
+
+    In a table of 0s and 1s, a blank row is unlabelled. In a table of marks and blanks, it has none of the labels.
+    """
     table = [{role.removeprefix(FLAG): row[role] for role in row if role.startswith(FLAG)} for _, row in rows]
-    says_no, labels = any(cell and as_flag(cell) is False for flags in table for cell in flags.values()), []
+    has_zeros, labels = any(cell and as_flag(cell) is False for flags in table for cell in flags.values()), []
     for (number, _), flags in zip(rows, table, strict=True):
         for name, cell in flags.items():
             if as_flag(cell) is None:
                 raise UserError(
                     f"{source}, row {number}: '{cell}' under '{name}' should be 0 or 1. "
-                    "If that column is no label, list those that are: --set 'data.columns.label=[A, B]'"
+                    "If that column is not a label, list the columns that are: --set 'data.columns.label=[A, B]'"
                 )
         present = (name.replace(label_sets.SEPARATOR, "/") for name, cell in flags.items() if as_flag(cell))
         labels.append(label_sets.from_list(present) if any(flags.values()) else "")
-    return labels if says_no else _with_none_said(rows, labels)
+    return labels if has_zeros else _fill_no_finding(rows, labels)
 
 
 def _from_printed_lists(cells: list[str], multi_label: bool | None) -> list[str] | None:
-    """pandas saves a list of labels as `['a', 'b']` or `[1, 0, 1]`. None if the cells are not that."""
+    """Parse lists as pandas saves them, such as `['a', 'b']` or `[1, 0, 1]`. Return None for any other cells."""
     filled = sorted(set(cells) - {""})
     if not all(re.fullmatch(rf"\[\s*(({_ITEM})[\s,]*)*\]", cell) for cell in filled):
         return None
@@ -72,11 +79,12 @@ def _from_printed_lists(cells: list[str], multi_label: bool | None) -> list[str]
 
 
 def _has_sets(source: object, cells: list[str]) -> bool:
+    """Return whether the cells hold sets such as `A|B`, or raise a `UserError` if that is ambiguous."""
     if not (several := [cell for cell in cells if label_sets.SEPARATOR in cell]):
         return False
-    # A stray bar may be an annotator's doubt, and a label that every row has the top of a hierarchy.
+    # A rare bar may mean "A or B", and a label that is in every row may be the root of a hierarchy.
     is_stray = len(several) == 1 < len(cells) / 10 or len(several) < len(cells) / 200
-    if is_stray or set.intersection(*(set(label_sets.parts_of(cell)) for cell in set(cells) if cell)):
+    if is_stray or set.intersection(*(set(label_sets.parse_set(cell)) for cell in set(cells) if cell)):
         raise UserError(
             f"{source}: {len(several):,} of its {len(cells):,} rows have a label such as '{several[0]}'. Say whether "
             "that is several labels, with --set data.multi_label=true or data.multi_label=false."
@@ -84,10 +92,16 @@ def _has_sets(source: object, cells: list[str]) -> bool:
     return True
 
 
-def _with_none_said(rows: list[Row], cells: list[str]) -> list[str]:
-    """Where no word says "none of the labels", an empty cell does, unless its whole split is empty."""
-    if any(map(label_sets.says_none, cells)):
+def _fill_no_finding(rows: list[Row], cells: list[str]) -> list[str]:
+    """Replace empty cells by `No Finding` if the table never uses that label itself.
+
+    A split whose cells are all empty stays unlabelled.
+    """
+    if any(map(label_sets.is_no_finding, cells)):
         return cells
     splits = [row.get("split") for _, row in rows]
     labelled = set(itertools.compress(splits, cells))
-    return [cell or label_sets.NO_FINDING * (split in labelled) for cell, split in zip(cells, splits, strict=True)]
+    return [
+        label_sets.NO_FINDING if not cell and split in labelled else cell
+        for cell, split in zip(cells, splits, strict=True)
+    ]

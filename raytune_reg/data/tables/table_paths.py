@@ -1,4 +1,4 @@
-"""From a path as a table has it to the file that is meant."""
+"""Resolves the paths in a table to the files that they refer to."""
 
 import os
 import posixpath
@@ -13,12 +13,16 @@ from raytune_reg.data.tables.spreadsheets import Row
 from raytune_reg.errors import UserError, some_of
 
 
-def normal_path(typed: str) -> str:
+def normalize_path(typed: str) -> str:
     return posixpath.normpath(typed.replace("\\", "/"))
 
 
 def with_stored_spelling(root: Path, rows: Iterable[Row]) -> Iterator[Row]:
-    """Windows and macOS find a file whatever its letter case and the form of its accents, so their tables differ."""
+    """Replace each row's path by its spelling on disk.
+
+    Windows and macOS ignore letter case and the Unicode form of accents, so a table written there may not match the
+    file names exactly.
+    """
 
     @cache
     def names_in(folder: str) -> dict[str, list[str]]:
@@ -34,20 +38,20 @@ def with_stored_spelling(root: Path, rows: Iterable[Row]) -> Iterator[Row]:
         matches = names_in(folder := stored(folder)).get(name.casefold(), [])
         return posixpath.join(folder, matches[0] if len(matches) == 1 else name)
 
-    return ((number, row | {"path": row["path"] and stored(normal_path(row["path"]))}) for number, row in rows)
+    return ((number, row | {"path": row["path"] and stored(normalize_path(row["path"]))}) for number, row in rows)
 
 
-def found_by_name(source: object, root: Path, rows: list[Row]) -> list[Row]:
-    """A table may give bare file names for images in subfolders, as ChestX-ray14's does."""
+def resolve_bare_names(source: object, root: Path, rows: list[Row]) -> list[Row]:
+    """Look up bare file names in the subfolders of `root`, which tables such as ChestX-ray14's need."""
     names = [row["path"] for _, row in rows if row["path"]]
     if not root.is_dir() or any("/" in name or os.path.lexists(root / name) for name in names):
         return rows
-    places = defaultdict(list)
+    paths_by_name = defaultdict(list)
     for image in find_images(root)[0]:
-        places[image.name].append(str(image))
-    if name := next((name for name in names if len(places[name]) > 1), None):
+        paths_by_name[image.name].append(str(image))
+    if name := next((name for name in names if len(paths_by_name[name]) > 1), None):
         raise UserError(
-            f"{source}: '{name}' could be {some_of(places[name])}. Say where the paths start: "
+            f"{source}: '{name}' could be {some_of(paths_by_name[name])}. Say where the paths start: "
             "--set data.image_folder=FOLDER"
         )
-    return [(number, row | {"path": next(iter(places[row["path"]]), row["path"])}) for number, row in rows]
+    return [(number, row | {"path": next(iter(paths_by_name[row["path"]]), row["path"])}) for number, row in rows]
