@@ -22,6 +22,7 @@ from raytune_reg.models.classifier import TextClassifier
 from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.text_mlp import TextMlp
 from raytune_reg.studies.diagnostics import features, flatness, layers, pac_bayes, plots
+from raytune_reg.tasks import SINGLE_LABEL
 
 
 def three_layers():
@@ -70,7 +71,8 @@ def test_the_bound_of_a_deep_network_does_not_overflow():
 
 def test_the_ramp_loss():
     logits = torch.tensor([[2.0, 0], [0.5**0.5, 0], [0, 1]])
-    assert pac_bayes.ramp_loss(logits, torch.zeros(3, dtype=torch.long)) == pytest.approx((0 + 0.5 + 1) / 3)
+    labels = torch.zeros(3, dtype=torch.long)
+    assert pac_bayes.ramp_loss(SINGLE_LABEL, logits, labels) == pytest.approx((0 + 0.5 + 1) / 3)
 
 
 def test_r1_r2_and_the_eigenvalues_of_orthogonal_features():
