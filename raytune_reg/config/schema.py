@@ -1,4 +1,4 @@
-"""A training config: every value known and checked."""
+"""The training config, its validation, and the messages that explain a mistake in it."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ _S = TypeVar("_S", bound=Settings)
 
 
 class Config(Settings):
+    """The settings of one trial, with a single value for each key."""
+
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
@@ -24,11 +26,12 @@ class Config(Settings):
     search: SearchSettings = SearchSettings()
 
     def training_tree(self) -> dict[str, Any]:
-        """Plain values, with the defaults spelled out so that a later change to one cannot alter the run."""
+        """Return all sections but `search` as plain values. Defaults are included, in case a release changes them."""
         return self.model_dump(mode="json", exclude={"search"})
 
     @property
     def trains_head_only(self) -> bool:
+        """Whether only the head trains, so that cached features can replace the backbone."""
         chosen = self.methods.values()
         return any(each.freezes_backbone for each in chosen) and not any(each.needs_backbone for each in chosen)
 
@@ -37,6 +40,7 @@ class Config(Settings):
         return any(each.needs_probe for each in self.methods.values())
 
     def method_scalars(self) -> dict[str, float]:
+        """Return the values that the methods' settings ask to log, keyed by metric tag."""
         return {f"{name}/{key}": x for name, settings in self.methods.items() for key, x in settings.scalars().items()}
 
 
@@ -62,25 +66,29 @@ def parse_config(tree: dict[str, Any]) -> Config:
     for first, second in itertools.combinations(chosen, 2):
         if both := methods.decisions(first) & methods.decisions(second):
             raise UserError(f"methods: {first} and {second} cannot be combined, because both decide {min(both)}.")
-    # The order of hooks, and so the result, must not depend on the file's. Others revise the probe's targets.
+    # Sort the methods, so that their order in the file cannot change the result. Those that need the probe go
+    # first, because they set the targets that the others revise.
     order = sorted(chosen, key=lambda name: (not chosen[name].needs_probe, name))
     return config.model_copy(update={"methods": {name: chosen[name] for name in order}})
 
 
 def is_off(block: Any) -> bool:
+    """Return whether a method's block switches it off."""
     return block is None or block is False or block == "off"
 
 
 def default_of(key: str) -> Any:
-    """The value that a dotted key has when nothing sets it; None for an unknown key."""
-    return _defaults_near(key).get(key)
+    """Return the default value of a dotted key, or None if the key is unknown."""
+    return _defaults_for(key).get(key)
 
 
 def is_known(key: str) -> bool:
-    return key in _defaults_near(key)
+    """Return whether a dotted key exists in the config."""
+    return key in _defaults_for(key)
 
 
-def _defaults_near(key: str) -> dict[str, Any]:
+def _defaults_for(key: str) -> dict[str, Any]:
+    """Return the defaults of the method that the key belongs to, or else those of the fixed sections."""
     match key.split("."):
         case ["methods", name, *_] if name in methods.names():
             return {f"methods.{name}": None, **dict(_defaults(methods.settings_of(name), f"methods.{name}."))}
@@ -96,11 +104,12 @@ def _defaults(settings: type[Settings], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def validate(settings: type[_S], block: Any, prefix: str) -> _S:
+    """Build settings from a block of plain values, or raise a `UserError` that names the key with this prefix."""
     try:
         return settings.model_validate(block)
     except ValidationError as error:
         known = [key for key, _ in _defaults(settings, prefix)]
-        # A union fails once for each of its members. The one that got past the type says the most.
+        # A union fails once for each of its members. An error other than a type mismatch is the most useful.
         errors = sorted(error.errors(), key=lambda found: found["type"].endswith("_type"))
         raise UserError(_explain(errors[0], prefix, known)) from None
 
@@ -109,7 +118,7 @@ def _explain(error: ErrorDetails, prefix: str, known: list[str]) -> str:
     key = (prefix + ".".join(map(str, error["loc"]))).rstrip(".")
     if error["type"] == "extra_forbidden":
         return f"{key}: unknown key.{_suggest_key(key, known)}"
-    # Inside a list or a union, pydantic's location goes on past the key.
+    # Inside a list or a union, pydantic's location continues past the config key, so cut it back.
     key = max((name for name in known if f"{key}.".startswith(f"{name}.")), key=len, default=key)
     value = error["input"]
     if error["type"] in ("model_type", "dict_type"):

@@ -1,4 +1,4 @@
-"""Active-passive loss: two losses that each resist wrong labels, one to fit and one to push the rest down.
+"""Active-passive loss: two noise-robust losses, one to raise the labelled class and one to lower the others.
 
 Formula: a·NCE + b·RCE, with NCE = log p_y / Σ_k log p_k and RCE = −log(1e-4)·(1 − p_y).
 Paper: Ma et al., "Normalized Loss Functions for Deep Learning with Noisy Labels", 2020.

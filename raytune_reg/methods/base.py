@@ -1,4 +1,4 @@
-"""What a method is, and what it gets to see."""
+"""The base class of every method, and the values that its hooks receive."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -17,38 +17,46 @@ from raytune_reg.tasks.task import cross_entropy as cross_entropy
 
 @dataclass(frozen=True)
 class Probe:
+    """The results of the linear probe that runs before the trials."""
+
     posterior: NDArray[np.float32]
-    """[training images, classes]"""
+    """The probability of each true class, as [training images, classes]."""
     lr_scale: float
+    """The factor that adapts a learning rate chosen for ResNet-18 to this backbone."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    model: Classifier
-    """With its starting weights, on its device."""
-    labels: Tensor
-    """The given label of each training image, by id. After a probe, the one that it believes.
+    """What a method receives when a trial starts."""
 
-    In multi-label data, a row of true and false.
+    model: Classifier
+    """The model with its starting weights, already on its device."""
+    labels: Tensor
+    """The label of each training image, indexed by id: the given one or, after a probe, the most probable one.
+
+    In multi-label data, each image has a row of booleans.
     """
     train: TrainSettings
     images: Callable[[Tensor], Tensor]
-    """The training images with these ids, not augmented, as the model takes them."""
+    """Return the training images with the given ids as model inputs, without augmentation."""
     memo: dict[str, Any] = field(default_factory=dict)
-    """Outlives the trial: later trials in this process with the same model and data get the same one."""
+    """A cache that is shared with later trials in this process that have the same model and data."""
     probe: Probe | None = None
 
     def batches(self, ids: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the images and labels with these ids, in batches and without augmentation."""
         for part in ids.split(self.train.batch_size):
             yield self.images(part), self.labels[part]
 
 
 @dataclass(frozen=True)
 class Batch:
+    """One training step's outputs and targets, with a row for each image."""
+
     ids: Tensor
     logits: Tensor
     features: Tensor
-    """What the head reads."""
+    """The input of the model's head."""
     targets: Tensor
     """A distribution over the classes for each image or, in multi-label data, a 0 or 1 for each label."""
     weights: Tensor
@@ -56,13 +64,14 @@ class Batch:
     criterion: Criterion
 
     def loss(self, logits: Tensor) -> Tensor:
+        """Return the weighted mean loss of these logits against the batch's targets."""
         return (self.criterion(logits, self.targets) * self.weights).mean()
 
 
 class Method(nn.Module):
     """A regularizer. Override the hooks that it needs.
 
-    Keep all state in buffers and parameters, and update it in place: checkpoints then need no help.
+    Keep all state in buffers and parameters, and update it in place, so that checkpoints include it.
     `revise`, `criterion`, `penalty` and `project` run at every step, so they must not read a tensor's value
     on the host (`.item()`, `if tensor`, mask indexing), which would stall a GPU.
     """
@@ -70,43 +79,47 @@ class Method(nn.Module):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
 
     def __init__(self, settings: Any, setup: Setup) -> None:
-        """May freeze parameters of the model. Frozen BatchNorm layers keep their statistics."""
+        """Create the method's state, and freeze layers if need be. Frozen BatchNorm layers keep their statistics."""
         super().__init__()
         self.settings = settings
 
     def start_epoch(self, epoch: int) -> None:
-        """Epochs count from 1."""
+        """Prepare for an epoch. Epochs count from 1."""
 
     def lr_factors(self) -> dict[str, float]:
-        """For the epoch about to start, by parameter name in the timm model."""
+        """Return factors on the coming epoch's learning rate, keyed by parameter name in the timm model."""
         return {}
 
     def revise(self, batch: Batch) -> Batch:
-        """Replaces targets or weights, with no gradient. Every worker sees the whole batch, so their state agrees."""
+        """Return the batch with new targets or weights.
+
+        This runs without gradients. Every worker sees the whole batch, so all workers keep the same state.
+        """
         return batch
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """The loss of each image. A method that overrides it decides the loss."""
+        """Return the loss of each image. Only one method in a config may override this."""
         return cross_entropy(logits, targets)
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
-        """Named terms to add to the loss, from this worker's rows. One that depends on images is their mean."""
+        """Return named terms to add to the loss. A term that depends on images is a mean over this worker's rows."""
         return {}
 
     def project(self) -> None:
-        """Changes the model's weights after the optimizer has."""
+        """Change the model's weights after each optimizer step."""
 
     def end_epoch(self) -> None:
-        """Runs before the model is validated and saved."""
+        """Finish an epoch, before the model is validated and saved."""
 
     def metrics(self) -> dict[str, Tensor]:
-        """Scalars to log at the end of an epoch."""
+        """Return scalars to log at the end of an epoch."""
         return {}
 
     def current_labels(self) -> Tensor | None:
-        """What the method now takes each training image's class to be, if it relabels."""
+        """Return the current label of each training image, or None if the method does not relabel."""
         return None
 
     @classmethod
     def has_criterion(cls) -> bool:
+        """Return whether this class overrides `criterion`."""
         return cls.criterion is not Method.criterion

@@ -8,7 +8,7 @@ Ranges: D from 0.05 to 10 on a log scale, γ from 1 to 5, the head's radius from
 Departures: the authors' code uses D, D, Dγ, Dγ² (give `radius` as a list for that) and leaves the stem
     free. Here the stem joins the first stage, so that the paper's bound covers every layer. With
     `clip_batch_norm`, as in their code, each channel's scale / sqrt(variance) also stays within D_k of its start.
-    With `relative`, a backbone's radii are shares of each tensor's own norm, so that they suit any weights.
+    With `relative`, a backbone's radii are fractions of each tensor's own norm, so that they suit any weights.
 """
 
 import math
@@ -71,16 +71,16 @@ class Constraint(Method):
         super().__init__(settings, setup)
         radii, stage_of = setup.model.mean.new_tensor(list(settings.radii().values())), stage_of_parameters(setup.model)
         self.peaks = torch.zeros_like(radii)
-        """By stage: the farthest that this epoch's steps have gone, before projection."""
+        """For each stage, the largest distance in this epoch, measured before projection."""
 
-        # Plain lists: the weights belong to the model, and the starting point needs no checkpoint.
-        bound = [anchored for anchored in anchored_weights(setup.model) if anchored[2] < len(radii)]
-        self.weights, self.centres, stages = map(list, zip(*bound, strict=True))
+        # These are plain lists, which keeps them out of the method's checkpoint.
+        constrained = [(w, centre, stage) for w, centre, stage in anchored_weights(setup.model) if stage < len(radii)]
+        self.weights, self.centres, stages = map(list, zip(*constrained, strict=True))
         self.stages = torch.tensor(stages, device=radii.device)
         self.radii = radii[self.stages]
         self.scratch = radii.new_empty(max(weight.numel() for weight in self.weights) if radii.is_cpu else 0)
-        # With `relative`, a weight's distance is counted in its own starting size.
-        sizes = self._farthest(self._lengths([centre.clone() for centre in self.centres]))
+        # With `relative`, each distance is divided by the norm of the starting weights.
+        sizes = self._largest(self._norms([centre.clone() for centre in self.centres]))
         self.units = torch.where((sizes > 0) & settings.relative, sizes, 1)
         clipped = {
             layer: stage_of[f"{name}.weight"]
@@ -99,16 +99,16 @@ class Constraint(Method):
 
     def project(self) -> None:
         distances = self._distances()
-        farthest = self._farthest(distances) / self.units
-        self.peaks.scatter_reduce_(0, self.stages, farthest, "amax")
+        largest = self._largest(distances) / self.units
+        self.peaks.scatter_reduce_(0, self.stages, largest, "amax")
         if self.settings.norm == "frobenius":
-            pulls = list(_pull(farthest, self.radii))
+            pulls = list(_pull(largest, self.radii))
         else:
             pulls = [
                 _pull(rows / unit, radius) for rows, unit, radius in zip(distances, self.units, self.radii, strict=True)
             ]
-        # A pull of zero changes no bit, so trials whose radii do not bind stay identical.
-        if self.radii.is_cpu:  # Reading a value stalls nothing here, and it saves rewriting most of the weights.
+        # A pull of zero leaves a weight exactly as it is, so trials that never reach their radii stay identical.
+        if self.radii.is_cpu:  # Checking a value would stall a GPU, but on a CPU it saves rewriting the weights.
             for weight, centre, pull in zip(self.weights, self.centres, pulls, strict=True):
                 if pull.any():
                     weight.lerp_(centre, pull)
@@ -119,7 +119,7 @@ class Constraint(Method):
 
     def metrics(self) -> dict[str, Tensor]:
         now = torch.zeros_like(self.peaks).scatter_reduce_(
-            0, self.stages, self._farthest(self._distances()) / self.units, "amax"
+            0, self.stages, self._largest(self._distances()) / self.units, "amax"
         )
         metrics: dict[str, Tensor] = {}
         for name, distance, peak in zip(STAGE_NAMES, now, self.peaks, strict=False):
@@ -129,22 +129,24 @@ class Constraint(Method):
     def _distances(self) -> list[Tensor]:
         if self.settings.norm == "frobenius" and self.radii.is_cpu:
             return list(map(self._distance_on_cpu, self.weights, self.centres))
-        return self._lengths(list(torch._foreach_sub(self.weights, self.centres)))
+        return self._norms(list(torch._foreach_sub(self.weights, self.centres)))
 
     def _distance_on_cpu(self, weight: Tensor, centre: Tensor) -> Tensor:
         # One reused buffer stays in the cache, and spares an allocation for each tensor at each step.
         move = torch.sub(weight.detach(), centre, out=self.scratch.as_strided(weight.shape, weight.stride()))
         return torch.norm(move)
 
-    def _lengths(self, moves: list[Tensor]) -> list[Tensor]:
+    def _norms(self, moves: list[Tensor]) -> list[Tensor]:
+        """Return the Frobenius norm of each tensor or, for MARS, the L1 norm of each of its rows."""
         if self.settings.norm == "frobenius":
             return list(torch._foreach_norm(moves))
         return [move.abs_().sum(tuple(range(1, move.ndim)), keepdim=True) for move in moves]
 
-    def _farthest(self, distances: list[Tensor]) -> Tensor:
+    def _largest(self, distances: list[Tensor]) -> Tensor:
         return torch.stack([distance.max() if distance.ndim else distance for distance in distances])
 
     def _clip_batch_norms(self) -> None:
+        """Keep each channel's scale / standard deviation within its stage's radius of the starting value."""
         scales, deviations = self._scales_and_deviations()
         moves = scales / deviations - self.channel_centres
         self.peaks.scatter_reduce_(0, self.channel_stages, moves.abs(), "amax")
@@ -159,7 +161,7 @@ class Constraint(Method):
 
 
 def _pull(distance: Tensor, radius: Tensor) -> Tensor:
-    """The share of the way back to the centre that ends on the ball's surface."""
+    """Return the fraction of the way to the centre that brings a weight within the radius: 0 if it is inside."""
     return 1 - radius / torch.maximum(distance, radius)
 
 

@@ -1,4 +1,4 @@
-"""The deep abstaining classifier: an extra output lets the model decline an image, at a price.
+"""The deep abstaining classifier: an extra output lets the model abstain on an image, for a penalty.
 
 Formula: p_a is the extra output's probability, and h the cross-entropy over the real classes. Through
     `warmup_epochs`, the loss is the cross-entropy over all outputs, h − log(1 − p_a), and s follows
@@ -6,7 +6,7 @@ Formula: p_a is the extra output's probability, and h the cross-entropy over the
     linearly by epoch from s / 64 to 1.
 Paper: Thulasidasan et al., "Combating Label Noise in Deep Learning Using Abstention", 2019.
 Ranges: `warmup_epochs` 3 to 15.
-Departures: the extra output is a layer of the method's, so the exported model has none.
+Departures: the extra output is a separate layer that belongs to the method, so it is not exported.
 """
 
 import torch
@@ -44,22 +44,22 @@ class Dac(Method):
             self.price.copy_(start + (1 - start) * (epoch - first) / max(1, self.epochs - first))
 
     def revise(self, batch: Batch) -> Batch:
-        loss = (self._log_answering(batch).exp() * cross_entropy(batch.logits, batch.targets)).mean()
-        followed = torch.where(self.warmup_loss > 0, 0.95 * self.warmup_loss + 0.05 * loss, loss)
-        self.warmup_loss.copy_(torch.where(self.warming_up, followed, self.warmup_loss))
+        loss = (self._log_not_abstaining(batch).exp() * cross_entropy(batch.logits, batch.targets)).mean()
+        running_mean = torch.where(self.warmup_loss > 0, 0.95 * self.warmup_loss + 0.05 * loss, loss)
+        self.warmup_loss.copy_(torch.where(self.warming_up, running_mean, self.warmup_loss))
         return batch
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
-        """The formula less h, which the loss already holds."""
-        log_answering = self._log_answering(batch)
-        relief = log_answering.expm1() * cross_entropy(batch.logits, batch.targets) * ~self.warming_up
-        return {"abstention": ((relief - self.price * log_answering) * batch.weights).mean()}
+        """Return the formula minus h, since the main loss already includes h."""
+        log_not_abstaining = self._log_not_abstaining(batch)
+        discount = log_not_abstaining.expm1() * cross_entropy(batch.logits, batch.targets) * ~self.warming_up
+        return {"abstention": ((discount - self.price * log_not_abstaining) * batch.weights).mean()}
 
     def metrics(self) -> dict[str, Tensor]:
         return {"price": self.price}
 
-    def _log_answering(self, batch: Batch) -> Tensor:
-        """log(1 − p_a), which in this form is finite with no clamp on p_a."""
+    def _log_not_abstaining(self, batch: Batch) -> Tensor:
+        """Return log(1 − p_a), in a form that stays finite without clamping p_a."""
         return nn.functional.logsigmoid(batch.logits.logsumexp(1) - self.abstain(batch.features)[:, 0])
 
 

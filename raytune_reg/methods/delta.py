@@ -24,7 +24,7 @@ from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.feature_maps import FeatureMaps
 from raytune_reg.settings import NonNegative
 
-_MOST_IMAGES = 2000
+_MAX_IMAGES = 2000
 
 
 class Delta(Method):
@@ -36,7 +36,7 @@ class Delta(Method):
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        # The source sits inside a plain object, where it stays out of the optimizer and the checkpoints.
+        # FeatureMaps is not a module, so the frozen copy stays out of the optimizer and the checkpoints.
         self.source = FeatureMaps(copy.deepcopy(setup.model).eval().requires_grad_(False))
         self.student = FeatureMaps(setup.model)
         if settings.attention and "delta" not in setup.memo:
@@ -46,16 +46,16 @@ class Delta(Method):
 
     def penalty(self, batch: Batch) -> dict[str, Tensor]:
         self.source.model(self.student.images)
-        gaps = [
-            ((ours - theirs).square().mean((0, 2)) * attention).sum()
-            for ours, theirs, attention in zip(self.student.maps(), self.source.maps(), self.attention, strict=True)
+        distances = [
+            ((student - source).square().mean((0, 2)) * attention).sum()
+            for student, source, attention in zip(self.student.maps(), self.source.maps(), self.attention, strict=True)
         ]
-        return {"feature_maps": self.settings.weight / 2 * torch.stack(gaps).sum()}
+        return {"feature_maps": self.settings.weight / 2 * torch.stack(distances).sum()}
 
 
 def loss_rises(source: FeatureMaps, setup: Setup) -> list[Tensor]:
-    """For each stage and channel, about how much the mean loss grows when the channel is zeroed."""
-    ids = torch.arange(0, len(setup.labels), -(-len(setup.labels) // _MOST_IMAGES))
+    """Estimate, for each stage and channel, how much the mean loss rises when the channel is zeroed."""
+    ids = torch.arange(0, len(setup.labels), -(-len(setup.labels) // _MAX_IMAGES))
     model: Classifier = source.model
     features = torch.cat([model(images).features for images, _ in setup.batches(ids)])
     head = fit_head(features, F.one_hot(setup.labels[ids], len(model.classes)).to(features), penalty=1 / 6)
@@ -67,9 +67,9 @@ def loss_rises(source: FeatureMaps, setup: Setup) -> list[Tensor]:
         # A random direction whose covariance is the loss's curvature in the logits, diag(p) − ppᵀ.
         noise = p.sqrt() * (torch.randint(2, p.shape, generator=signs) * 2 - 1).to(p)
         slopes = source.effects_of_zeroing(F.cross_entropy(logits, labels, reduction="sum"))
-        bends = source.effects_of_zeroing((logits * (noise - p * noise.sum(1, keepdim=True))).sum())
-        for rise, slope, bend in zip(rises, slopes, bends, strict=True):
-            rise += (slope + bend.square() / 2).sum(0) / len(ids)
+        curvatures = source.effects_of_zeroing((logits * (noise - p * noise.sum(1, keepdim=True))).sum())
+        for rise, slope, curvature in zip(rises, slopes, curvatures, strict=True):
+            rise += (slope + curvature.square() / 2).sum(0) / len(ids)
     return rises
 
 

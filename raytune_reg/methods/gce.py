@@ -1,4 +1,4 @@
-"""Generalized cross-entropy: between cross-entropy (q → 0) and the noise-proof absolute error (q = 1).
+"""Generalized cross-entropy: between cross-entropy (q → 0) and the noise-robust absolute error (q = 1).
 
 Formula: (1 − p_y^q) / q. From `truncate_epoch`, images with p_y ≤ `threshold` are left out, and that
     choice is renewed every `refresh_every` epochs.
@@ -41,12 +41,13 @@ class Gce(Method):
         super().__init__(settings, setup)
         self.labels = setup.labels
         self.belief = nn.Buffer(torch.ones(len(setup.labels)))
+        """The probability that the model last gave to each image's label."""
         self.kept = nn.Buffer(torch.ones(len(setup.labels)))
 
     def start_epoch(self, epoch: int) -> None:
         if self.settings.truncates(epoch):
-            believed = self.belief > self.settings.threshold
-            self.kept.copy_(believed | ~torch.isin(self.labels, torch.where(believed, self.labels, -1)))
+            confident = self.belief > self.settings.threshold
+            self.kept.copy_(confident | ~torch.isin(self.labels, torch.where(confident, self.labels, -1)))
 
     def revise(self, batch: Batch) -> Batch:
         self.belief[batch.ids] = (batch.logits.softmax(1) * batch.targets).sum(1)
@@ -54,7 +55,7 @@ class Gce(Method):
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
         q = self.settings.q
-        # Through the logarithm, since p^q has an infinite slope at 0.
+        # Compute p^q from log p, since p^q has an infinite slope at 0.
         return (targets * -(q * logits.log_softmax(1)).expm1()).sum(1) / q
 
     def metrics(self) -> dict[str, Tensor]:

@@ -1,8 +1,8 @@
 """Linear probing: train the new head alone.
 
 Formula: every other parameter is frozen, and BatchNorm keeps its pretrained statistics.
-Paper: a baseline of SEFAR's.
-Ranges: none of its own. It wants a `train.lr` of 1e-4 to 1e-2.
+Paper: none. It is a baseline in the SEFAR paper.
+Ranges: none of its own. It needs a `train.lr` of 1e-4 to 1e-2.
 Departures: the backbone runs once, so the head sees a few fixed augmented views of each image and no dropout.
 """
 

@@ -1,13 +1,13 @@
-"""Starts from the probe: its head, its beliefs about the labels, and a learning rate that suits the backbone.
+"""Start from the linear probe's head, train on its label posterior, and scale the learning rate to the backbone.
 
 Formula: with the probe's posterior q over the true class, the target is q^`sharpness`, scaled to sum to 1, and
     the image's weight is (max q)^`power`. Other methods see argmax q as the label. With `scale_lr`, the
-    backbone's rate is divided by how much more than ResNet-18's its features move in one step of Adam.
+    backbone's learning rate is scaled so that one step of Adam moves its features as far as ResNet-18's.
     Multi-label data keeps its given labels.
 Paper: none. Starting from a fitted head follows Kumar et al., "Fine-Tuning can Distort Pretrained Features and
     Underperform Out-of-Distribution", 2022.
 Ranges: `sharpness` 1 to 3, `power` 0 to 3.
-Departures: none. `audit/labels.py` has the probe.
+Departures: none. The probe itself is in `raytune_reg.audit`.
 """
 
 from dataclasses import replace
@@ -31,11 +31,11 @@ class ProbeStart(Method):
         super().__init__(settings, setup)
         assert setup.probe
         posterior = setup.model.mean.new_tensor(setup.probe.posterior)
-        self.targets, self.trust = posterior, posterior.new_ones(len(posterior))
+        self.targets, self.weights = posterior, posterior.new_ones(len(posterior))
         if not setup.model.task.multi_label:
             self.targets = (settings.sharpness * posterior.log()).softmax(1)
-            self.trust = posterior.amax(1) ** settings.power
-        self.trust /= self.trust.mean()
+            self.weights = posterior.amax(1) ** settings.power
+        self.weights /= self.weights.mean()
         backbone = [name for name, stage in stage_of_parameters(setup.model).items() if stage != HEAD]
         self.factors = dict.fromkeys(backbone, setup.probe.lr_scale) if settings.scale_lr else {}
 
@@ -43,7 +43,7 @@ class ProbeStart(Method):
         return self.factors
 
     def revise(self, batch: Batch) -> Batch:
-        return replace(batch, targets=self.targets[batch.ids], weights=batch.weights * self.trust[batch.ids])
+        return replace(batch, targets=self.targets[batch.ids], weights=batch.weights * self.weights[batch.ids])
 
 
 METHOD = ProbeStart

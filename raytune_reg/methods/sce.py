@@ -24,11 +24,13 @@ class Sce(Method):
     settings: Settings
 
     def criterion(self, logits: Tensor, targets: Tensor) -> Tensor:
-        settings, reverse = self.settings, reverse_cross_entropy(logits, targets, self.settings.log_zero)
+        settings = self.settings
+        reverse = reverse_cross_entropy(logits, targets, settings.log_zero)
         return settings.forward_weight * cross_entropy(logits, targets) + settings.reverse_weight * reverse
 
 
 def reverse_cross_entropy(logits: Tensor, targets: Tensor, log_zero: float) -> Tensor:
+    """Return each image's cross-entropy with target and prediction swapped, taking log 0 as `log_zero`."""
     return -log_zero * (1 - (logits.softmax(1) * targets).sum(1))
 
 

@@ -2,7 +2,7 @@
 
 Formula: L1 + L2 + λ·L3. L1 is the loss as the other methods make it. L2 is the same loss for a second head
     W2 on K = F ∘ M, where F is the pooled feature and M a fresh binary mask for each image and step, with
-    a share `sparsity` of zeros and no rescaling. L3 pulls softmax(W1·F / t) towards the detached
+    a fraction `sparsity` of zeros and no rescaling. L3 pulls softmax(W1·F / t) towards the detached
     softmax(W2·K / t), by KL divergence or mean squared error. W1 is exported, unless `predict_with` asks for
     W2, as the ablation of the paper's Table 3 does. `log_bounds` logs R1(F) and R2(K) after each epoch.
 Paper: "SEFAR: Sparse-feature-based Regularization for Fine-tuning on Limited Downstream Data".
@@ -42,16 +42,17 @@ class Sefar(Method):
         super().__init__(settings, setup)
         self.setup = setup
         self.head = nn.Linear(setup.model.feature_width, len(setup.model.classes)).to(setup.model.mean.device)
-        for weight in self.head.parameters():  # if W1 starts at zero, a random teacher would only mislead it
+        # If W1 starts at zero, so does W2, since a random teacher would only mislead it.
+        for weight in self.head.parameters():
             weight.data *= setup.model.head[0].weight.any()
         self.mask_key = nn.Buffer(torch.tensor(0), persistent=False)
-        # Between epochs W2 stands in for W1 in the model, to be validated and saved, and W1 waits here.
-        self.lent = [] if settings.predict_with == "first" else list(setup.model.head[0].parameters())
-        self.kept = nn.ParameterList(weight.detach().clone() for weight in self.lent).requires_grad_(False)
+        # To validate and save W2, it replaces W1 in the model between epochs. Meanwhile `kept` holds W1.
+        self.swapped = [] if settings.predict_with == "first" else list(setup.model.head[0].parameters())
+        self.kept = nn.ParameterList(weight.detach().clone() for weight in self.swapped).requires_grad_(False)
 
     @torch.no_grad()
     def start_epoch(self, epoch: int) -> None:
-        for weight, kept in zip(self.lent, self.kept, strict=True):
+        for weight, kept in zip(self.swapped, self.kept, strict=True):
             weight.copy_(kept)
         self.mask_key.fill_(randomness.epoch_key(self.setup.train.seed, "sefar", epoch))
 
@@ -63,10 +64,10 @@ class Sefar(Method):
             for logits in (batch.logits, sparse_logits.detach())
         )
         if settings.divergence == "kl":
-            gap = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
+            divergence = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
         else:
-            gap = F.mse_loss(student.exp(), teacher.exp())
-        return {"sparse_head": batch.loss(sparse_logits), "distillation": settings.weight * gap}
+            divergence = F.mse_loss(student.exp(), teacher.exp())
+        return {"sparse_head": batch.loss(sparse_logits), "distillation": settings.weight * divergence}
 
     def metrics(self) -> dict[str, Tensor]:
         if not self.settings.log_bounds:
@@ -81,7 +82,7 @@ class Sefar(Method):
         return dict(zip(("R1", "R2"), kernel_bounds.kernel_bounds(features, sparse, targets), strict=True))
 
     def end_epoch(self) -> None:
-        for weight, kept, second in zip(self.lent, self.kept, self.head.parameters(), strict=False):
+        for weight, kept, second in zip(self.swapped, self.kept, self.head.parameters(), strict=False):
             kept.copy_(weight)
             masked = second.ndim > 1 and self.settings.predict_with == "masked_second"
             weight.copy_((second * self._masks(self.mask_key.new_zeros(1)) if masked else second).view_as(weight))

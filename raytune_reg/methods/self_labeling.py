@@ -71,9 +71,11 @@ class SelfLabeling(Method):
         return {"labels_corrected": (self.labels != self.given).sum()}
 
     def _correct(self, ids: Tensor, logits: Tensor) -> Tensor:
+        """Replace the stored labels that the model confidently contradicts, and return the batch's labels."""
         confidence, guesses = logits.softmax(1).max(1)
         stored = self.labels[ids]
         moving = (confidence > self.threshold) & (guesses != stored)
+        # Count the images that each class would keep, and cancel the corrections that would empty one.
         staying = self.class_sizes.index_add(0, stored, -moving.long())
         moving &= staying[stored] > 0
         labels = torch.where(moving, guesses, stored)

@@ -5,7 +5,7 @@ Formula: with a `block` from 1 to 4, all other stages are frozen. With `auto`, a
 Paper: Lee et al., "Surgical Fine-Tuning Improves Adaptation to Distribution Shifts", 2023.
 Ranges: early blocks suit a shift in pixels, late ones a shift in meaning.
 Departures: the ratios are measured on 64 images, for the backbone's weight matrices. A bias or a
-    normalization scale, whose norm may be zero, follows the matrix before it. The head keeps the full rate.
+    normalization scale, whose norm may be zero, takes the rate of the matrix before it. The head keeps the full rate.
 """
 
 from typing import Literal
@@ -17,7 +17,7 @@ from raytune_reg.methods.base import Method, Setup
 from raytune_reg.methods.settings import TRAINED_LAYERS, MethodSettings
 from raytune_reg.models.stages import HEAD, stage_of_parameters, train_only
 
-_PROBE_IMAGES = 64
+_GRADIENT_IMAGES = 64
 
 
 class Surgical(Method):
@@ -57,7 +57,7 @@ class Surgical(Method):
         ids = np.random.default_rng([setup.train.seed, self.epoch, 1]).permutation(len(setup.labels))
         criterion = setup.model.task.loss()
         totals = [torch.zeros_like(weight) for weight in tensors]
-        for images, labels in setup.batches(torch.from_numpy(ids[:_PROBE_IMAGES])):
+        for images, labels in setup.batches(torch.from_numpy(ids[:_GRADIENT_IMAGES])):
             loss = criterion(setup.model.eval()(images).logits, labels).sum()
             torch._foreach_add_(totals, torch.autograd.grad(loss, tensors, materialize_grads=True))
         return {

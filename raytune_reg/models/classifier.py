@@ -13,10 +13,12 @@ from raytune_reg.tasks import SINGLE_LABEL, Task
 class Outputs(NamedTuple):
     logits: Tensor
     features: Tensor
-    """What the last layer reads, pooled to [count, feature_width]."""
+    """The input of the last layer, pooled to [count, feature_width]."""
 
 
 class Classifier(nn.Module):
+    """A timm model together with its class names, input size, normalization and task."""
+
     mean: Tensor
     std: Tensor
 
@@ -60,8 +62,8 @@ class Classifier(nn.Module):
         return 3, self.image_size, self.image_size
 
     def forward(self, images: Tensor) -> Outputs:
-        """Takes [count, 3, size, size] from 0 to 255. Under autocast, too, the outputs have the weights' dtype."""
-        # Listening at the head works for every model; `pre_logits` misses some heads' last steps.
+        """Classify [count, 3, size, size] pixels from 0 to 255. Outputs have the weights' dtype, even in autocast."""
+        # A hook on the head works for every model, whereas timm's `pre_logits` skips the last steps of some heads.
         seen: list[Tensor] = []
         with self.head[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             logits = self.net((images - self.mean) / self.std)
@@ -70,7 +72,7 @@ class Classifier(nn.Module):
 
 
 class TextClassifier(Classifier):
-    """Takes sentence embeddings in place of pixels."""
+    """A classifier that takes sentence embeddings in place of pixels."""
 
     def __init__(self, net: TextMlp, classes: list[str], image_size: int, task: Task = SINGLE_LABEL) -> None:
         super().__init__(net, classes, image_size, task)
@@ -82,6 +84,7 @@ class TextClassifier(Classifier):
 
 
 def wrap(net: nn.Module, classes: list[str], image_size: int, task: Task) -> Classifier:
+    """Return the kind of classifier that suits the network."""
     if isinstance(net, TextMlp):
         return TextClassifier(net, classes, image_size, task)
     return Classifier(net, classes, image_size, task)

@@ -1,4 +1,4 @@
-"""Listens to a model's forward pass at the end of each stage."""
+"""Records a model's feature maps at the end of each stage, with forward hooks."""
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ class FeatureMaps:
             points = [points[i] for i in sorted({(len(points) * k - 1) // STAGES for k in range(1, STAGES + 1)})]
         self.channels: list[int] = [point["num_chs"] for point in points]
         self._channels_last = getattr(model.net, "output_fmt", "NCHW") == "NHWC"
-        # The hooks hold only this dict. If they held us, the model would outlive its trial in a reference cycle.
+        # The hooks refer only to this dict. Referring to `self` would make a cycle that keeps the model alive.
         self._seen: dict[int | str, Tensor] = {}
         seen = self._seen
         model.register_forward_pre_hook(lambda _, inputs: seen.update(images=inputs[0]))
@@ -31,11 +31,11 @@ class FeatureMaps:
         return self._seen["images"]
 
     def maps(self) -> list[Tensor]:
-        """Of the latest forward pass, each as [images, channels, positions]."""
+        """Return the feature maps of the latest forward pass, each as [images, channels, positions]."""
         return [self._by_channel(self._seen[stage]) for stage in range(len(self.channels))]
 
     def effects_of_zeroing(self, total: Tensor) -> list[Tensor]:
-        """To first order, how a sum over the images changes when a channel is zeroed: [images, channels]."""
+        """Return the first-order change in `total` from zeroing a channel, as [images, channels] for each stage."""
         outputs = [self._seen[stage] for stage in range(len(self.channels))]
         gradients = torch.autograd.grad(total, outputs, retain_graph=True)
         return [-self._by_channel(g * output.detach()).sum(2) for g, output in zip(gradients, outputs, strict=True)]

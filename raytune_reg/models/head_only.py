@@ -9,7 +9,7 @@ from raytune_reg.models.classifier import Classifier, Outputs
 
 
 class HeadOnly(Classifier):
-    """Its parameters have the names that they have in the whole model, so its state loads into that."""
+    """A model's head. Its parameters keep their names, so its state loads into the whole model."""
 
     def __init__(self, model: Classifier) -> None:
         (layer,) = model.head

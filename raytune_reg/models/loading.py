@@ -17,16 +17,18 @@ from raytune_reg.models.weight_files import load_backbone
 from raytune_reg.settings import ModelSettings
 from raytune_reg.tasks import SINGLE_LABEL, Task, task_for
 
-_OWN_CLASS = "A class of your own must be registered first: raytune-reg --import FILE.py COMMAND."
+_REGISTER_HINT = "A class of your own must be registered first: raytune-reg --import FILE.py COMMAND."
 
 
 def create_classifier(settings: ModelSettings, classes: list[str], seed: int, task: Task = SINGLE_LABEL) -> Classifier:
-    """Downloads the weights if need be. The head is new, unless it was trained on these very classes."""
+    """Create the starting model, downloading its weights if need be. Its head is new unless the classes match."""
     _check_name(settings.name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         net = _create_net(settings, len(classes))
-        weights = settings.weights if hasattr(net, "pretrained_cfg") else _adopt(net, settings, len(classes))
+        weights = settings.weights
+        if not hasattr(net, "pretrained_cfg"):
+            weights = _add_timm_attributes(net, settings, len(classes))
         source = net.pretrained_cfg
         model = wrap(net, classes, settings.image_size or source["input_size"][-1], task)
         if not model.head or any(len(layer.weight) != len(classes) for layer in model.head):
@@ -47,7 +49,7 @@ def create_classifier(settings: ModelSettings, classes: list[str], seed: int, ta
 
 
 def backbone_digest(model: Classifier) -> str:
-    """A file or an earlier run may be replaced while its name stays."""
+    """Return a hash of the backbone's weights, which detects a file or run that was replaced under the same name."""
     digest, head = hashlib.sha256(), model.head_parameters()
     for name, tensor in model.net.state_dict(keep_vars=True).items():
         # Position tables are resized as they load, and another processor may round that differently.
@@ -86,15 +88,15 @@ def _drop_repeated_num_classes(config_file: Path) -> None:
 
 
 def load_classifier(folder: Path) -> Classifier:
-    """The folder may be a stranger's, so its weights are read as safetensors or not at all."""
+    """Load an exported model. The folder may be untrusted, so its weights are read only as safetensors."""
     try:
         net: Any = timm.create_model(f"local-dir:{folder}")
         net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
         saved = json.loads((folder / "config.json").read_bytes())
         size = saved["pretrained_cfg"]["input_size"][-1]
         return wrap(net, saved["label_names"], size, task_for(multi_label=saved.get("multi_label", False))).eval()
-    except Exception as error:  # timm, json and safetensors each have their own
-        hint = f" {_OWN_CLASS}" * str(error).startswith("Unknown model")
+    except Exception as error:  # timm, json and safetensors each raise their own types
+        hint = f" {_REGISTER_HINT}" if str(error).startswith("Unknown model") else ""
         raise UserError(f"{folder}: not a model that a run exported: {first_line(error)}{hint}") from None
 
 
@@ -104,16 +106,16 @@ def _create_net(settings: ModelSettings, classes: int) -> Any:
     try:
         try:
             return timm.create_model(settings.name, **{"img_size": settings.image_size, **arguments})
-        except TypeError:  # only models that are built for one size take it
+        except TypeError:  # only models with a fixed input size take `img_size`
             return timm.create_model(settings.name, **arguments)
     except Exception as error:  # timm, the hub and each architecture have their own
         offline = isinstance(error, OSError) and not settings.name.startswith("local-dir:")
-        hint = "\nWithout a network, fetch the weights beforehand with `raytune-reg download`." * offline
+        hint = "\nWithout a network, fetch the weights beforehand with `raytune-reg download`." if offline else ""
         raise UserError(f"model.name: cannot load '{settings.name}': {first_line(error)}{hint}") from None
 
 
-def _adopt(net: Any, settings: ModelSettings, classes: int) -> str | None:
-    """A plain module that a user registers neither describes itself nor loads weights. Returns the file of those."""
+def _add_timm_attributes(net: Any, settings: ModelSettings, classes: int) -> str | None:
+    """Give a user's plain module the attributes of a timm model, and return the weights file to load, if any."""
     name, weights, described = split_model_name_tag(settings.name)[0], settings.weights, {}
     if settings.name.startswith("local-dir:"):
         folder = Path(settings.name.removeprefix("local-dir:"))
@@ -121,7 +123,7 @@ def _adopt(net: Any, settings: ModelSettings, classes: int) -> str | None:
         name, described = saved["architecture"], {"input_size": saved["pretrained_cfg"]["input_size"]}
         weights = weights or (str(folder / "model.safetensors") if settings.pretrained else None)
     if settings.pretrained and not weights and "pretrained" not in inspect.signature(model_entrypoint(name)).parameters:
-        raise UserError(f"model.weights: '{name}' has none. Name a file, or set model.pretrained to false.")
+        raise UserError(f"model.weights: '{name}' has none of its own. Name a file, or set model.pretrained to false.")
     net.pretrained_cfg = PretrainedCfg(architecture=name, num_classes=0, **described).to_dict()
     net.num_classes, net.num_features = classes, getattr(net, "num_features", None)
     return weights
@@ -132,8 +134,7 @@ def _check_name(name: str) -> None:
         return
     architecture, tag = split_model_name_tag(name)
     if not timm.is_model(architecture) or (tag and name not in timm.list_pretrained()):
-        raise UserError(
-            f"model.name: '{name}' is neither a timm model nor a folder with a config.json."
-            + (did_you_mean(name, timm.list_pretrained() if tag else timm.list_models()))
-            + f" {_OWN_CLASS}" * name.isidentifier()
-        )
+        hint = did_you_mean(name, timm.list_pretrained() if tag else timm.list_models())
+        if name.isidentifier():
+            hint += f" {_REGISTER_HINT}"
+        raise UserError(f"model.name: '{name}' is neither a timm model nor a folder with a config.json.{hint}")

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_MOST_POSITIONS = 4
+_MAX_POSITIONS = 4
 
 
 class _UnfoldedConv2d(nn.Conv2d):
-    """On a map of a few pixels, oneDNN spends most of its time reordering weights. A matrix product does not."""
+    """A convolution that uses a matrix product on tiny maps, where oneDNN spends most time reordering weights."""
 
     def forward(self, maps: Tensor) -> Tensor:
         count, _, height, width = maps.shape
-        if height * width > _MOST_POSITIONS or not self.training:
+        if height * width > _MAX_POSITIONS or not self.training:
             return super().forward(maps)
         patches = F.unfold(maps, 3, padding=1).transpose(1, 2)
         outputs = F.linear(patches.reshape(count * height * width, -1), self.weight.flatten(1), self.bias)
@@ -22,11 +22,11 @@ class _UnfoldedConv2d(nn.Conv2d):
 
 
 class _ChannelsLastUnfoldedConv2d(nn.Conv2d):
-    """The same for channels-last weights and maps, which it multiplies in the order that they have in memory."""
+    """Like `_UnfoldedConv2d`, for channels-last weights and maps, which it multiplies in their memory order."""
 
     def forward(self, maps: Tensor) -> Tensor:
         rows, columns = (range(0, side, step) for side, step in zip(maps.shape[2:], self.stride, strict=True))
-        if len(rows) * len(columns) > _MOST_POSITIONS or not self.training:
+        if len(rows) * len(columns) > _MAX_POSITIONS or not self.training:
             return super().forward(maps)
         padded = F.pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         patches = torch.stack([padded[:, y : y + 3, x : x + 3] for y in rows for x in columns], 1)
@@ -35,7 +35,7 @@ class _ChannelsLastUnfoldedConv2d(nn.Conv2d):
 
 
 class _DenseConv2d(nn.Conv2d):
-    """On a map of 2×2, five of the nine taps fall on padding. A matrix from map to map skips them."""
+    """A convolution that is one dense matrix on maps up to 2×2, which skips the taps that fall on padding."""
 
     matrix: Tensor | None = None
 
@@ -51,24 +51,22 @@ class _DenseConv2d(nn.Conv2d):
 
 
 def speed_up_small_maps(model: nn.Module, layout: torch.memory_format = torch.contiguous_format) -> None:
-    """For training. Parameters and their names stay as they are."""
+    """Switch a model's 3×3 convolutions to faster ones for training. Parameters and their names do not change."""
     if layout == torch.channels_last:
-        _replace_usual_convolutions(model, _ChannelsLastUnfoldedConv2d, strides=(1, 2))
+        _replace_3x3_convolutions(model, _ChannelsLastUnfoldedConv2d, strides=(1, 2))
     else:
-        _replace_usual_convolutions(model, _UnfoldedConv2d)
+        _replace_3x3_convolutions(model, _UnfoldedConv2d)
 
 
 def densify_small_maps(model: nn.Module) -> None:
-    """For a model whose weights, device and input size will not change."""
-    _replace_usual_convolutions(model, _DenseConv2d)
+    """Switch to faster convolutions for inference. The weights, device and input size must not change afterwards."""
+    _replace_3x3_convolutions(model, _DenseConv2d)
 
 
-def _replace_usual_convolutions(
-    model: nn.Module, replacement: type[nn.Conv2d], strides: tuple[int, ...] = (1,)
-) -> None:
-    usual = [((3, 3), (stride, stride), (1, 1), (1, 1), 1, "zeros") for stride in strides]
+def _replace_3x3_convolutions(model: nn.Module, replacement: type[nn.Conv2d], strides: tuple[int, ...] = (1,)) -> None:
+    supported = [((3, 3), (stride, stride), (1, 1), (1, 1), 1, "zeros") for stride in strides]
     for conv in model.modules():
         if type(conv) is not nn.Conv2d:
             continue
-        if (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode) in usual:
+        if (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode) in supported:
             conv.__class__ = replacement

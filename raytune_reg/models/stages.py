@@ -19,11 +19,11 @@ _USUAL_LAYOUT = {"stem": r"^(?:stem|patch_embed|cls_token|pos_embed)", "blocks":
 
 
 def stage_of_parameters(model: Classifier) -> dict[str, int]:
-    """By parameter name in the timm model. The stem joins the first stage, and any neck the last."""
+    """Return each parameter's stage, keyed by name. The stem joins the first stage, and any neck the last."""
     in_head = model.head_parameters()
     head = {name for name, parameter in model.net.named_parameters() if parameter in in_head}
     if not hasattr(model.net, "group_matcher") and not type(model.net).__module__.startswith("timm."):
-        return _by_own_modules(model.net, head)
+        return _stages_by_module_order(model.net, head)
     for coarse in True, False:
         matcher = model.net.group_matcher(coarse=coarse) if hasattr(model.net, "group_matcher") else _USUAL_LAYOUT
         groups = list(group_parameters(model.net, matcher).values())
@@ -38,8 +38,8 @@ def stage_of_parameters(model: Classifier) -> dict[str, int]:
     return stages | dict.fromkeys(head, HEAD)
 
 
-def _by_own_modules(net: nn.Module, head: set[str]) -> dict[str, int]:
-    """For a class that is not timm's: by its modules in their order, at the top level that has four with weights."""
+def _stages_by_module_order(net: nn.Module, head: set[str]) -> dict[str, int]:
+    """Divide a user's class by the order of its modules, at the shallowest level where four of them have weights."""
     names = [name for name, _ in net.named_parameters()]
     matrices = [name for name in names if name not in head and net.get_parameter(name).ndim > 1]
     for level in range(1, max(name.count(".") for name in names) + 1):
@@ -47,7 +47,7 @@ def _by_own_modules(net: nn.Module, head: set[str]) -> dict[str, int]:
         if len(blocks) >= STAGES:
             break
     stages, stage = {}, 0
-    for name in names:  # a normalization layer follows the block before it
+    for name in names:  # a normalization layer joins the stage of the block before it
         if (block := tuple(name.split(".")[:level])) in blocks:
             stage = blocks.index(block) * STAGES // max(len(blocks), STAGES)
         stages[name] = HEAD if name in head else stage
@@ -55,7 +55,7 @@ def _by_own_modules(net: nn.Module, head: set[str]) -> dict[str, int]:
 
 
 def anchored_weights(model: Classifier) -> list[tuple[Tensor, Tensor, int]]:
-    """Each weight matrix, what a regularizer holds it near (its value now, or zero for the head) and its stage."""
+    """Return each weight matrix with its anchor and stage. The anchor is its current value, or zero for the head."""
     stages = stage_of_parameters(model)
     return [
         (weight, torch.zeros_like(weight) if stages[name] == HEAD else weight.detach().clone(), stages[name])
@@ -65,7 +65,7 @@ def anchored_weights(model: Classifier) -> list[tuple[Tensor, Tensor, int]]:
 
 
 def train_only(model: Classifier, stages: Container[int]) -> None:
-    """Freezes the others. Autograd then stops at the first layer that trains."""
+    """Freeze all other stages. Backpropagation then stops at the first layer that trains."""
     for name, stage in stage_of_parameters(model).items():
         if stage not in stages:
             model.net.get_parameter(name).requires_grad_(False)

@@ -1,4 +1,4 @@
-"""RegSL's text model, three layers on a frozen sentence embedding. To timm it is one more architecture."""
+"""RegSL's text model, three layers on a frozen sentence embedding, registered as a timm architecture."""
 
 import math
 from typing import Any
@@ -30,7 +30,7 @@ class TextMlp(nn.Module):
         return self.head
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        # Entries of about 1, whatever the encoder, are what the initial weights and the learning rate expect.
+        # Scale the entries to about 1 for any encoder, as the initial weights and the learning rate expect.
         hidden = F.normalize(embeddings) * math.sqrt(self.embedding_width)
         for layer in self.layer1, self.layer2:
             hidden = layer(self.drop(hidden)).relu()
@@ -41,7 +41,7 @@ class TextMlp(nn.Module):
 def text_mlp(
     pretrained: bool = False, encoder: str = ENCODER, embedding_width: int | None = None, **arguments: Any
 ) -> TextMlp:
-    """Only an earlier run's folder has weights for it."""
+    """Build the text model. It has pretrained weights only when it is loaded from an earlier run's folder."""
     stored = isinstance(arguments.get("pretrained_cfg"), dict)
     arguments["pretrained_cfg"] = arguments["pretrained_cfg"] if stored else {"classifier": "head", "first_conv": None}
     encoder = str(folder.resolve()) if (folder := local_path(encoder)).is_dir() else encoder

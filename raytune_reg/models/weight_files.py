@@ -1,4 +1,4 @@
-"""Puts the weights of a user's own file into a backbone, whatever wrappers they were saved from."""
+"""Loads a user's weights file into a backbone, whatever wrapper modules it was saved from."""
 
 from collections import Counter
 from pathlib import Path
@@ -12,7 +12,7 @@ from raytune_reg.models.classifier import Classifier
 
 
 def load_backbone(model: Classifier, file: str) -> None:
-    """Every tensor of the backbone must be there, or part of it would train from random values unseen."""
+    """Load the backbone's weights. A missing tensor is an error, since it would silently start from random values."""
     net, in_head = model.net, model.head_parameters()
     own = net.state_dict(keep_vars=True)
     wanted = [name for name in own if own[name] not in in_head and not name.endswith("num_batches_tracked")]
@@ -20,7 +20,7 @@ def load_backbone(model: Classifier, file: str) -> None:
     if "pos_embed" in wanted and "pos_embed" in found and hasattr(net, "num_prefix_tokens"):  # for another image size
         tokens = 0 if getattr(net, "no_embed_class", False) else net.num_prefix_tokens
         found["pos_embed"] = resample_abs_pos_embed(found["pos_embed"], net.patch_embed.grid_size, None, tokens)
-    # A deeper model of the same family has all our names, and more beside them.
+    # Look for extra layers too, since a deeper model of the same family has all the wanted names.
     modules, derived = set(map(_kind_of_module, wanted)), dict(net.named_buffers())
     extra = [name for name in found if _kind_of_module(name) in modules and name not in own and name not in derived]
     problems = {
@@ -44,9 +44,9 @@ def _read(file: str) -> dict[str, Tensor]:
     try:
         state = load_state_dict(file, weights_only=True)
         nested = [part for part in state.values() if isinstance(part, dict)]
-    except Exception as error:  # pickle, zip and safetensors each have their own
+    except Exception as error:  # pickle, zip and safetensors each raise their own types
         raise UserError(
-            f"model.weights: {file} is not a file of tensors alone, and no other is safe to read. "
+            f"model.weights: {file} is not a file of plain tensors, and no other is safe to read. "
             f"Save the model's state_dict(). ({first_line(error)[:200]})"
         ) from None
     tensors = [{k: v for k, v in part.items() if isinstance(v, Tensor)} for part in (state, *nested)]
@@ -54,7 +54,7 @@ def _read(file: str) -> dict[str, Tensor]:
 
 
 def _without_prefix(state: dict[str, Tensor], wanted: set[str]) -> dict[str, Tensor]:
-    """The prefix under which most names fit, such as `model.` in an adversarially trained checkpoint."""
+    """Strip the prefix under which the most names match, such as `model.` in a checkpoint of a wrapped model."""
     cuts = ((name, cut) for name in state for cut in range(len(name)) if not cut or name[cut - 1] == ".")
     prefixes = Counter(name[:cut] for name, cut in cuts if name[cut:] in wanted)
     prefix = max(prefixes, key=lambda prefix: (prefixes[prefix], -len(prefix)), default="")

@@ -8,7 +8,7 @@ from raytune_reg.models.classifier import Classifier
 
 _UPDATES_PER_EPOCH = 8
 _RECENCY = 5
-"""The weights in the average are, on the whole, a sixth of the training so far old."""
+"""The mean age of the averaged weights is 1 / (_RECENCY + 1) of the training so far."""
 
 
 class WeightAverage:
@@ -22,11 +22,11 @@ class WeightAverage:
 
     @torch.no_grad()
     def after_step(self, epoch: int, step: int) -> None:
-        """Both count from 1. BatchNorm's statistics are averaged too."""
+        """Update the average if it is due, BatchNorm's statistics included. Epochs and steps count from 1."""
         before, due = (done * self._updates_per_epoch // self._steps_per_epoch for done in (step - 1, step))
         if due == before:
             return
-        share = _RECENCY / ((epoch - 1) * self._updates_per_epoch + due + _RECENCY - 1)
+        rate = _RECENCY / ((epoch - 1) * self._updates_per_epoch + due + _RECENCY - 1)
         pairs = zip(self.model.net.state_dict().values(), self._source.net.state_dict().values(), strict=True)
         averages, latest = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
-        torch._foreach_lerp_(averages, latest, share)
+        torch._foreach_lerp_(averages, latest, rate)

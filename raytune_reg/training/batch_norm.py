@@ -9,12 +9,14 @@ from raytune_reg.training.ranks import Ranks
 
 
 def synchronize(model: Classifier, ranks: Ranks) -> None:
-    """On several GPUs, normalises over the whole batch. SyncBatchNorm does not run on CPUs."""
+    """On several GPUs, make BatchNorm normalise over the whole batch. SyncBatchNorm does not run on CPUs."""
     if ranks.size > 1 and ranks.device.type == "cuda":
         model.net = convert_sync_batchnorm(model.net)
 
 
 class BatchNorms:
+    """A model's BatchNorm layers, divided into frozen ones and those that each worker tracks by itself."""
+
     def __init__(self, model: Classifier, ranks: Ranks, batch_size: int, freeze: bool) -> None:
         self.ranks = ranks
         self.frozen: list[_BatchNorm] = []
@@ -22,7 +24,7 @@ class BatchNorms:
         for layer in (layer for layer in model.modules() if isinstance(layer, _BatchNorm)):
             synchronized = isinstance(layer, nn.SyncBatchNorm)
             images = batch_size if synchronized else batch_size // ranks.size
-            # One image gives no statistics.
+            # Batch statistics need at least two images.
             if freeze or images < 2 or (layer.affine and not layer.weight.requires_grad):
                 self.frozen.append(layer)
             elif not synchronized:
@@ -33,6 +35,6 @@ class BatchNorms:
             layer.eval()
 
     def pool_statistics(self) -> None:
-        """On CPUs each worker normalises its own rows, and the workers average what they have tracked."""
+        """Average the running statistics across CPU workers, each of which normalises only its own rows."""
         tracked = [statistic for layer in self.unsynchronized for statistic in (layer.running_mean, layer.running_var)]
         self.ranks.average_([statistic for statistic in tracked if statistic is not None])

@@ -21,6 +21,8 @@ Batches = Iterator[tuple[Tensor, Tensor]]
 
 
 class TrainingImages:
+    """Decoded training images, which are cropped and augmented on the device."""
+
     def __init__(
         self,
         decoded: Decoded,
@@ -37,19 +39,21 @@ class TrainingImages:
         self.pixels = _as_tensor(decoded.pixels, device)
 
     def shuffled(self, settings: TrainSettings, epoch: int, batch_size: int, rows: slice) -> Batches:
-        """For each batch of an epoch: these rows' augmented images, and the ids of all its rows."""
+        """Yield, for each batch of an epoch, the augmented images of the given rows and the ids of all its rows."""
         batches = order_of(len(self.pixels), settings.seed, epoch, batch_size)
         key = randomness.epoch_key(settings.seed, "augment", epoch)
         crops = augment.draw_crops(settings.augment, self.aspects, key).to(self.device, self.dtype)
-        for ids, ids_beside_pixels in zip(batches.to(self.device), batches.to(self.pixels.device), strict=True):
-            yield self._crop(ids_beside_pixels[rows], crops[ids[rows]]), ids
+        for ids, pixel_ids in zip(batches.to(self.device), batches.to(self.pixels.device), strict=True):
+            yield self._crop(pixel_ids[rows], crops[ids[rows]]), ids
 
     def in_order(self, settings: AugmentSettings, key: int, batch_size: int) -> Iterator[Tensor]:
+        """Yield all images in batches, in their original order, with the augmentation that `key` seeds."""
         crops = augment.draw_crops(settings, self.aspects, key).to(self.device, self.dtype)
         for ids in torch.arange(len(crops), device=self.pixels.device).split(batch_size):
             yield self._crop(ids, crops[ids])
 
     def plain(self, ids: Tensor) -> Tensor:
+        """Return the images with these ids, without augmentation."""
         centres = augment.draw_crops(NO_AUGMENTATION, self.aspects[ids.cpu()], key=0)
         return self._crop(ids.to(self.pixels.device), centres.to(self.device, self.dtype))
 
@@ -59,7 +63,7 @@ class TrainingImages:
 
 
 class TrainingFeatures:
-    """Takes [views, images, width]. The first view is not augmented."""
+    """Cached features of the training images, as [views, images, width]. The first view is not augmented."""
 
     def __init__(self, views: NDArray[np.float32], device: torch.device, dtype: torch.dtype) -> None:
         self.views = _as_tensor(views, device)
@@ -76,7 +80,7 @@ class TrainingFeatures:
 
 
 def order_of(count: int, seed: int, epoch: int, batch_size: int) -> Tensor:
-    """Whole batches only. The order changes with the epoch, so no image is left out for good."""
+    """Return an epoch's shuffled ids as [batches, batch_size]. A last, incomplete batch is dropped."""
     order = np.random.default_rng([seed, epoch]).permutation(count)[: count - count % batch_size]
     return torch.from_numpy(order).view(-1, batch_size)
 

@@ -1,4 +1,4 @@
-"""Outputs for decoded images. Validation, testing and prediction all come through here."""
+"""Runs a model on decoded images, for validation, testing and prediction alike."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ def batch_size(device: torch.device, values_per_image: int) -> int:
 
 
 def batches_of(inputs: NDArray[Any], model: Classifier) -> Iterator[Tensor]:
-    """Of pixels, or of features for a head alone."""
+    """Yield the inputs in batches on the model's device. They are pixels, or features if the model is only a head."""
     hardware.reuse_freed_memory()
     device, dtype = model.mean.device, model.mean.dtype
     size = batch_size(device, inputs[:1].size)
@@ -28,6 +28,6 @@ def batches_of(inputs: NDArray[Any], model: Classifier) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def compute_outputs(model: Classifier, inputs: NDArray[Any]) -> Outputs:
-    """Never in bf16, so that a score is the one that the exported model gets from plain timm."""
-    none = Outputs(*(model.mean.new_empty(0, width) for width in (len(model.classes), model.feature_width)))
-    return Outputs(*map(torch.cat, zip(none, *map(model.eval(), batches_of(inputs, model)), strict=True)))
+    """Return the logits and features. This never uses bf16, so scores match the exported model's in plain timm."""
+    empty = Outputs(*(model.mean.new_empty(0, width) for width in (len(model.classes), model.feature_width)))
+    return Outputs(*map(torch.cat, zip(empty, *map(model.eval(), batches_of(inputs, model)), strict=True)))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _EAGER_STEPS = 3
-"""In which the optimizer makes its state and the libraries their workspaces."""
+"""The steps that run before recording, so that the optimizer's state and the libraries' workspaces exist."""
 
 
 class StepGraph:
@@ -15,7 +15,7 @@ class StepGraph:
         self._eager_steps = 0
 
     def run(self, step: Callable[[Tensor, Tensor], None], images: Tensor, ids: Tensor) -> None:
-        """The step must keep all its state in tensors that it updates in place."""
+        """Run one step, which must keep all its state in tensors that it updates in place."""
         if self._eager_steps < _EAGER_STEPS:
             self._eager_steps += 1
             main, side = torch.cuda.current_stream(), torch.cuda.Stream()

@@ -11,6 +11,7 @@ from raytune_reg.errors import UserError
 
 
 def pick_device(wanted: str = "auto") -> str:
+    """Return the wanted device if it is present or, for `auto`, the fastest one."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if wanted == "auto":
         return next(name for name in present if present[name])
@@ -20,13 +21,13 @@ def pick_device(wanted: str = "auto") -> str:
 
 
 def make_repeatable() -> None:
-    """Exact resume, and telling that two trials have trained alike, need the same bits from the same inputs."""
+    """Make cuDNN deterministic, which exact resuming and the sharing of epochs between trials both need."""
     torch.backends.cudnn.deterministic = True
 
 
 @cache
 def reuse_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the kernel, and faults it in again for the next batch."""
+    """Tell glibc to keep freed memory. By default it releases each large tensor, and page-faults on the next one."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
@@ -34,7 +35,7 @@ def reuse_freed_memory() -> None:
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:
-    """Unless it is asked for, only where it is native: emulated bf16 is slower than fp32."""
+    """Return whether to train in bf16. `auto` uses it only where it is native, as emulation is slower than fp32."""
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cuda":
@@ -43,12 +44,12 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
 
 
 def memory_format(model: nn.Module, device: torch.device, bf16: bool) -> torch.memory_format:
-    """Channels-last pays for convolutions that run on tensor cores or on a CPU's bf16 units."""
+    """Return channels-last where it is faster: for convolutions on tensor cores or on a CPU's bf16 units."""
     convolutional = sum(isinstance(layer, nn.Conv2d) for layer in model.modules()) > 1
-    pays = convolutional and (device.type == "cuda" or (device.type == "cpu" and bf16))
-    return torch.channels_last if pays else torch.contiguous_format
+    faster = convolutional and (device.type == "cuda" or (device.type == "cpu" and bf16))
+    return torch.channels_last if faster else torch.contiguous_format
 
 
 def fits_on_device(size: int, device: torch.device) -> bool:
-    """Whether that many bytes of images can stay on a GPU and leave room to train."""
+    """Return whether that many bytes of images can stay on a GPU and leave room to train."""
     return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4

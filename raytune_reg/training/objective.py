@@ -19,7 +19,7 @@ class Objective(nn.Module):
         self.labels = labels = setup.labels
         self.given = given
         self.margins = self.model.mean.new_zeros(len(labels))
-        """Of each image's given label, summed over its steps. Wrong labels are learnt late, so theirs are low."""
+        """The margin of each image's given label, summed over steps. Wrong labels tend to have low sums."""
         self.ranks = ranks
         self.bf16 = bf16
         self.methods: dict[str, Method] = {
@@ -34,7 +34,7 @@ class Objective(nn.Module):
             self.weights /= self.weights.mean()
 
     def forward(self, images: Tensor, ids: Tensor) -> dict[str, Tensor]:
-        """Takes this worker's images and the whole batch's ids. Each term is a mean over this worker's rows."""
+        """Return the loss terms as means over this worker's images. `ids` covers the whole batch."""
         with torch.autocast(images.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             logits, features = self.model(images)
         whole, rows = self._revise(ids, logits, features), self.ranks.share(len(ids))
@@ -51,7 +51,7 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def end_epoch(self) -> dict[str, float]:
-        """Returns the methods' scalars."""
+        """Run each method's `end_epoch` hook, and return the methods' metrics."""
         metrics = {
             f"{name}/{metric}": value.item()
             for name, method in self.methods.items()
@@ -62,7 +62,7 @@ class Objective(nn.Module):
         return metrics
 
     def relabelled(self) -> dict[int, int] | None:
-        """The new label of each image that has one, by id. None if no method relabels."""
+        """Return the labels that differ from the given ones, keyed by id, or None if no method relabels."""
         for method in self.methods.values():
             if (labels := method.current_labels()) is not None:
                 changed = (labels != self.given).nonzero()[:, 0]
@@ -71,6 +71,7 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def _revise(self, ids: Tensor, logits: Tensor, features: Tensor) -> Batch:
+        """Gather the whole batch from all workers, and let each method revise its targets and weights."""
         logits, features = (self.ranks.gather(part.detach(), len(ids)) for part in (logits, features))
         self.margins[ids] += self.model.task.margins(logits, self.given[ids])
         targets = self.model.task.targets(self.labels[ids], logits)

@@ -25,9 +25,9 @@ def create_optimizer(parameters: list[nn.Parameter], settings: TrainSettings, gr
 
 
 def _step_in_memory_order(optimizer: torch.optim.Optimizer, parameters: list[nn.Parameter]) -> None:
-    """Shows channels-last weights to the optimizer as the contiguous tensors that they are in memory.
+    """Permute channels-last weights during each optimizer step, so that it sees contiguous tensors.
 
-    Otherwise the CPU's fused kernels copy each weight, gradient and moment to and fro, for a third of a step's time.
+    Otherwise the CPU's fused kernels copy each weight, gradient and moment twice, which takes a third of a step.
     """
     weights = [weight for weight in parameters if weight.is_cpu and weight.ndim == 4 and not weight.is_contiguous()]
 
@@ -42,7 +42,8 @@ def _step_in_memory_order(optimizer: torch.optim.Optimizer, parameters: list[nn.
 
 
 def learning_rate(settings: TrainSettings, epoch: int, share_of_epoch: float = 0.0) -> float:
-    if settings.schedule == "step":  # a tenth after each third: RegSL's "every 10 of 30 epochs"
+    """Return the scheduled learning rate at a point in an epoch. Epochs count from 1."""
+    if settings.schedule == "step":  # divide by 10 after each third of the epochs: RegSL's "every 10 of 30 epochs"
         return settings.lr * 0.1 ** ((epoch - 1) // math.ceil(settings.epochs / 3))
     if settings.schedule == "cosine":
         return settings.lr * (1 + math.cos(math.pi * (epoch - 1) / settings.epochs)) / 2
@@ -53,12 +54,13 @@ def learning_rate(settings: TrainSettings, epoch: int, share_of_epoch: float = 0
 
 
 def layer_decay_factors(net: nn.Module, decay: float) -> dict[nn.Parameter, float]:
+    """Return each parameter's factor on the learning rate under layer-wise decay, or nothing if that is off."""
     groups = param_groups_layer_decay(net, layer_decay=decay) if decay < 1 else []
     return {parameter: group["lr_scale"] for group in groups for parameter in group["params"]}
 
 
 class Rates:
-    """One group for each distinct factor on the rate, since each group costs a kernel launch."""
+    """Sets the learning rates. Parameters with equal factors share a group, as each group costs a kernel launch."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, graphed: bool) -> None:
         self.optimizer = optimizer
@@ -66,7 +68,7 @@ class Rates:
         self._factors: list[float] = []
 
     def regroup(self, factors: dict[nn.Parameter, float]) -> bool:
-        """Returns whether anything changed. The moments carry over."""
+        """Group the parameters by factor, keeping the optimizer's state, and return whether anything changed."""
         if list(factors.values()) == self._factors:
             return False
         self._factors, groups = list(factors.values()), defaultdict(list)

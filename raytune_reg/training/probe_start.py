@@ -17,13 +17,13 @@ from raytune_reg.training.trainer import TrialData
 _HEAD_PENALTY = 0.05
 _SMALL_STEP = 2e-6
 _RESNET_SENSITIVITY = 17_000
-"""Of resnet18.tv_in1k: the relative change in its features, for each unit of learning rate."""
+"""The relative change in resnet18.tv_in1k's features after one step of Adam, divided by the learning rate."""
 
 
 def start_from_probe(
     model: Classifier, data: TrialData, features: Tensor, posterior: Tensor, device: str
 ) -> tuple[Classifier, TrialData]:
-    """Return a copy of the model with a fitted head, and the data with the probe's findings."""
+    """Return a copy of the model with a fitted head, and the data with the probe's results."""
     model, scale = with_fitted_head(model, features, posterior), 1.0
     if isinstance(data.train, Decoded):
         ids = torch.linspace(0, len(posterior) - 1, 16).long()
@@ -42,7 +42,7 @@ def with_fitted_head(model: Classifier, features: Tensor, posterior: Tensor) -> 
 
 
 def lr_scale(model: Classifier, images: Tensor, targets: Tensor) -> float:
-    """Find what to multiply ResNet-18's rate by, so that one step of Adam moves this backbone's features as far."""
+    """Return the learning-rate factor at which a step of Adam moves the model's features as far as ResNet-18's."""
     model = copy.deepcopy(model).to(images.device).eval()
     weights = [weight for weight, _, stage in anchored_weights(model) if stage != HEAD]
     logits, before = model(images)

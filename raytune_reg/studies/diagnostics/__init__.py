@@ -1,1 +1,1 @@
-"""What the two papers measure on a trained model: norms, bounds, flatness and the shape of its features."""
+"""The RegSL and SEFAR papers' measurements of a trained model: norms, bounds, flatness and feature geometry."""

@@ -17,9 +17,10 @@ STEPS = (-0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.2, 0.3, 0.4)
 
 
 def random_direction(model: Classifier, seed: int) -> dict[str, Tensor]:
-    """Each filter's part is as long as the filter, so that rescaling layers cannot make a minimum look flat.
+    """Return a random direction for each weight matrix, with filter normalization.
 
-    Biases and normalization scales stay put. Models of one shape get the same direction before that scaling.
+    Each filter's direction is scaled to that filter's norm, so that rescaling layers cannot make a minimum look flat.
+    Before that scaling, models of one architecture get the same direction.
     """
     generator, direction = torch.Generator().manual_seed(seed), {}
     for name, weight in model.net.named_parameters():
@@ -32,7 +33,7 @@ def random_direction(model: Classifier, seed: int) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def loss_profile(model: Classifier, inputs: NDArray[Any], labels: Tensor, directions: int, device: str) -> pd.DataFrame:
-    """The plain cross-entropy, whatever the run trained with, for each direction and step."""
+    """Return the loss for each direction and step. It is the plain cross-entropy, whatever the run trained with."""
     moved, criterion = copy.deepcopy(model), model.task.loss()
 
     def loss(direction: dict[str, Tensor], step: float) -> float:

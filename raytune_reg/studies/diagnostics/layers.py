@@ -1,4 +1,4 @@
-"""Each weight matrix: how far it has moved, how far it was allowed to, and its norms."""
+"""Measures each weight matrix: its distance from the start, its radius and its norms."""
 
 import math
 
@@ -12,13 +12,17 @@ from raytune_reg.models.stages import STAGE_NAMES, anchored_weights
 
 
 @torch.no_grad()
-def layer_table(start: Classifier, trained: Classifier, ball: RadiusSettings | None) -> pd.DataFrame:
-    """A convolution counts as a matrix with a row for each filter. The new head starts from zero."""
+def layer_table(start: Classifier, trained: Classifier, constraint: RadiusSettings | None) -> pd.DataFrame:
+    """Return a table with a row for each weight matrix.
+
+    A convolution counts as a matrix with a row for each filter. The head's distance is measured from zero.
+    """
     names = {weight: name for name, weight in start.net.named_parameters()}
-    radii, rows = ball.radii() if ball else {}, []
+    radii, rows = constraint.radii() if constraint else {}, []
     for weight, anchor, stage in anchored_weights(start):
         before, after = (w.flatten(1).double() for w in (anchor, trained.net.get_parameter(names[weight])))
-        size = _mars(before) if ball and ball.norm == "mars" else before.norm().item()
+        size = _mars_norm(before) if constraint and constraint.norm == "mars" else before.norm().item()
+        unit = size if constraint and constraint.relative and size else 1
         rows.append(
             {
                 "layer": names[weight].removesuffix(".weight"),
@@ -26,8 +30,8 @@ def layer_table(start: Classifier, trained: Classifier, ball: RadiusSettings | N
                 "rows": len(after),
                 "columns": after.shape[1],
                 "distance": torch.dist(before, after).item(),
-                "mars_distance": _mars(after - before),
-                "radius": radii.get(STAGE_NAMES[stage], math.nan) * (size if ball and ball.relative and size else 1),
+                "mars_distance": _mars_norm(after - before),
+                "radius": radii.get(STAGE_NAMES[stage], math.nan) * unit,
                 "start_frobenius": before.norm().item(),
                 "frobenius": after.norm().item(),
                 "start_spectral": spectral_norm(before),
@@ -38,10 +42,10 @@ def layer_table(start: Classifier, trained: Classifier, ball: RadiusSettings | N
 
 
 def spectral_norm(matrix: Tensor) -> float:
-    """Through the smaller Gram matrix, which is several times as fast as a singular value decomposition."""
+    """Return the largest singular value. Using the smaller Gram matrix is several times as fast as an SVD."""
     wide = matrix if len(matrix) < matrix.shape[1] else matrix.T
     return torch.linalg.eigvalsh(wide @ wide.T)[-1].clamp(min=0).sqrt().item()
 
 
-def _mars(matrix: Tensor) -> float:
+def _mars_norm(matrix: Tensor) -> float:
     return matrix.abs().sum(1).max().item()

@@ -1,4 +1,4 @@
-"""All figures of one run."""
+"""Opens one run and takes all of its measurements."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,12 +31,12 @@ from raytune_reg.studies.diagnostics import features, flatness, layers, pac_baye
 from raytune_reg.training.forward import compute_outputs
 from raytune_reg.training.hardware import pick_device
 
-_MORE_FOR_TSNE = 5
+_TSNE_SAMPLE_FACTOR = 5
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A run, checked and ready to be examined."""
+class OpenedRun:
+    """A run with its data and starting model, both checked to be those that it trained with."""
 
     store: Store
     summary: dict[str, Any]
@@ -45,7 +45,7 @@ class Subject:
     start: Classifier
 
 
-def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
+def open_run(store: Store, overrides: dict[str, Any]) -> OpenedRun:
     summary, stored = read_summary(store), run_folder.stored_samples(store)
     if not summary or not stored:
         raise UserError(f"{store.address}: is not the folder of a run of tune or train that has a model.")
@@ -62,57 +62,59 @@ def open_subject(store: Store, overrides: dict[str, Any]) -> Subject:
     if summary["start_digest"] not in (None, backbone_digest(start)):
         source = config.model.weights or config.model.name
         raise UserError(f"{store.address}: '{source}' no longer has the weights that this run started from.")
-    return Subject(store, summary, config, samples, start)
+    return OpenedRun(store, summary, config, samples, start)
 
 
-def examine(subject: Subject, images: int, directions: int) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """Single figures, and tables by name."""
-    config, samples, device = subject.config, subject.samples, pick_device()
-    model = open_model(subject.store)
-    model.scale_logits(1 / subject.summary["calibration"])  # back to the head that was trained
-    ball = next((method for method in config.methods.values() if isinstance(method, RadiusSettings)), None)
-    if len(subject.summary["soup"]) != 1 or subject.summary["refit_epochs"]:
-        ball = None  # the radii held for one trial, not for what was made of it
+def measure(run: OpenedRun, images: int, directions: int) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    """Return the run's scalar measurements and its tables, each keyed by name."""
+    config, samples, device = run.config, run.samples, pick_device()
+    model = open_model(run.store)
+    model.scale_logits(1 / run.summary["calibration"])  # undo the calibration
+    constraint = next((each for each in config.methods.values() if isinstance(each, RadiusSettings)), None)
+    if len(run.summary["soup"]) != 1 or run.summary["refit_epochs"]:
+        constraint = None  # the radii bound a single trial, not a soup or a refit
     sefar = next((each for each in config.methods.values() if isinstance(each, Sefar.Settings)), Sefar.Settings())
-    by_layer, fast = layers.layer_table(subject.start, model, ball), for_inference(model, device)
+    by_layer, fast = layers.layer_table(run.start, model, constraint), for_inference(model, device)
 
     inputs, labels = _sample(samples, "train", images, model)
-    logits, plain = (part.cpu() for part in compute_outputs(fast, inputs))
-    sparse = kernel_bounds.masked(plain, sefar.sparsity)
-    first, second = (
-        bound.item() for bound in kernel_bounds.kernel_bounds(plain, sparse, model.task.targets(labels, logits))
+    logits, unmasked = (part.cpu() for part in compute_outputs(fast, inputs))
+    sparse = kernel_bounds.masked(unmasked, sefar.sparsity)
+    r1, r2 = (
+        bound.item() for bound in kernel_bounds.kernel_bounds(unmasked, sparse, model.task.targets(labels, logits))
     )
-    rows = samples.count("train") + samples.count("val") * subject.summary["trained_on_val"]
+    rows = samples.count("train")
+    if run.summary["trained_on_val"]:
+        rows += samples.count("val")
     ramp = pac_bayes.ramp_loss(model.task, logits, labels)
     bound = pac_bayes.pac_bayes_bound(by_layer, pac_bayes.largest_input_norm(model), rows, ramp)
     profile = flatness.loss_profile(model, inputs, labels, directions, device)
     losses = profile.groupby(profile["step"].abs())["loss"].mean()
 
     backbone = by_layer[by_layer["stage"] != "head"]
-    shown = next(filter(samples.count, ("test", "val", "train")))
+    tsne_split = next(filter(samples.count, ("test", "val", "train")))
     figures = {
-        "norm": ball.norm if ball else "frobenius",
-        "sum_squared_radii": float(np.square(by_layer["radius"]).sum()) if ball else None,
-        "sum_squared_backbone_radii": float(np.square(backbone["radius"]).sum()) if ball else None,
+        "norm": constraint.norm if constraint else "frobenius",
+        "sum_squared_radii": float(np.square(by_layer["radius"]).sum()) if constraint else None,
+        "sum_squared_backbone_radii": float(np.square(backbone["radius"]).sum()) if constraint else None,
         "sum_squared_distances": float(np.square(by_layer["distance"]).sum()),
         "bound_log10": bound.log10,
         "bound_vacuous": bound.vacuous,
         "bound_epsilon": bound.epsilon,
         "ramp_loss": ramp,
-        "R1": first,
-        "R2": second,
+        "R1": r1,
+        "R2": r2,
         "sparsity": sefar.sparsity,
         "training_loss": losses[0.0],
         "loss_rise": losses[0.2] - losses[0.0],
         "sampled": len(labels),
-        "tsne_split": shown,
+        "tsne_split": tsne_split,
     }
     return figures, {
         "layers": by_layer,
-        "kernel_bounds": _logged_bounds(subject),
+        "kernel_bounds": _logged_bounds(run),
         "eigenvalues": features.eigenvalues(sparse),
         "flatness": profile,
-        "tsne": _layouts(fast, *_sample(samples, shown, _MORE_FOR_TSNE * images, model), sefar.sparsity),
+        "tsne": _tsne_table(fast, *_sample(samples, tsne_split, _TSNE_SAMPLE_FACTOR * images, model), sefar.sparsity),
     }
 
 
@@ -125,14 +127,14 @@ def _sample(samples: Samples, split: str, most: int, model: Classifier) -> tuple
     return decoding.decode_few([files[row] for row in ids], view), labels
 
 
-def _logged_bounds(subject: Subject) -> pd.DataFrame:
-    epochs = Journal(subject.store).history.trials[subject.summary["best_trial"]].epochs
+def _logged_bounds(run: OpenedRun) -> pd.DataFrame:
+    epochs = Journal(run.store).history.trials[run.summary["best_trial"]].epochs
     rows = [(e.epoch, e.metrics["sefar/R1"], e.metrics["sefar/R2"]) for e in epochs if "sefar/R1" in e.metrics]
     return pd.DataFrame(rows, columns=["epoch", "R1", "R2"])
 
 
-def _layouts(model: Classifier, inputs: NDArray[Any], labels: torch.Tensor, sparsity: float) -> pd.DataFrame:
-    plain = compute_outputs(model, inputs).features.cpu()
+def _tsne_table(model: Classifier, inputs: NDArray[Any], labels: torch.Tensor, sparsity: float) -> pd.DataFrame:
+    unmasked = compute_outputs(model, inputs).features.cpu()
     names = label_sets.decode(label_sets.strata(labels.numpy()), [*model.classes, ""])
-    both = {"F": plain, "K": kernel_bounds.masked(plain, sparsity)}
+    both = {"F": unmasked, "K": kernel_bounds.masked(unmasked, sparsity)}
     return pd.concat(features.tsne(points, names).assign(features=name) for name, points in both.items())

@@ -25,7 +25,7 @@ ASSUMPTIONS = (
     "The loss is a ramp from 1 at a margin of 0 to 0 at a margin of √2. It is 1-Lipschitz, at most C2 = 1 and never "
     "below the error, so a bound of 1 or more says nothing. Its training value is from the sampled rows.",
     "B is each starting matrix's spectral norm, but at least 1, and D the Frobenius distance that it moved. The "
-    "theorem wants D fixed before training; a measured D gives the least that it could say.",
+    "theorem requires D to be fixed before training, so a measured D gives an optimistic bound.",
     "C1 is the largest norm that an input can have, H the longest side of a matrix, and ε the best in (0, 1].",
     "The training rows are drawn independently. With δ = 0.025, the bound holds with a probability of 95%.",
 )
@@ -42,7 +42,7 @@ class Bound(NamedTuple):
 
 
 def pac_bayes_bound(layers: pd.DataFrame, input_norm: float, rows: int, training_loss: float) -> Bound:
-    """`layers` is a `layer_table`, and `rows` the number of training images."""
+    """Return the bound at its best ε. `layers` is a `layer_table`, and `rows` the number of training images."""
     distances, longest = layers["distance"].to_numpy(), layers[["rows", "columns"]].to_numpy().max()
     log_norms = np.log(layers["start_spectral"].clip(lower=1).to_numpy() + distances)
     log_alpha = log_norms.sum() + logsumexp(-log_norms)
@@ -54,11 +54,12 @@ def pac_bayes_bound(layers: pd.DataFrame, input_norm: float, rows: int, training
 
 
 def ramp_loss(task: Task, logits: Tensor, labels: Tensor) -> float:
+    """Return the mean of a loss that falls linearly from 1 at a margin of 0 to 0 at a margin of √2."""
     return (1 - task.margins(logits, labels) / math.sqrt(2)).clamp(0, 1).mean().item()
 
 
 def largest_input_norm(model: Classifier) -> float:
-    """Of what the first layer reads."""
+    """Return the largest norm that the first layer's input can have."""
     if isinstance(model, TextClassifier):
         return math.sqrt(model.net.embedding_width)
     return model.image_size * (model.mean.maximum(255 - model.mean) / model.std).norm().item()

@@ -1,4 +1,4 @@
-"""The diagnostics as plots. Each takes the single figures and the tables, in which `run` tells the runs apart."""
+"""Plots the diagnostics. Each function takes the scalar measurements and the tables, which have a `run` column."""
 
 import io
 import math
@@ -20,8 +20,8 @@ from raytune_reg.reporting.plots import MUTED
 Tables = dict[str, pd.DataFrame]
 
 _WIDTH = 10.0
-_MOST_COLOURS = 10
-_MOST_NAMED_LAYERS = 40
+_MAX_COLOURS = 10
+_MAX_NAMED_LAYERS = 40
 
 
 def distances(figures: pd.DataFrame, tables: Tables) -> Figure:
@@ -105,7 +105,7 @@ def flatness(figures: pd.DataFrame, tables: Tables) -> Figure:
 
 def tsne(figures: pd.DataFrame, tables: Tables) -> Figure:
     table, figure = tables["tsne"], Figure((_WIDTH, 3.6 * len(figures)), layout="constrained")
-    coloured = sorted(table["label"].value_counts().index[:_MOST_COLOURS])
+    coloured = sorted(table["label"].value_counts().index[:_MAX_COLOURS])
     colours = {label: _colour(index) for index, label in enumerate(coloured)}
     grid = figure.subplots(len(figures), 2, squeeze=False)
     for panels, (run, _, rows) in zip(grid, _by_run(figures, table), strict=True):
@@ -116,7 +116,9 @@ def tsne(figures: pd.DataFrame, tables: Tables) -> Figure:
             axes.set_title(f"{name} of {run}", loc="left", parse_math=False)
     colours |= {"others": MUTED} if table["label"].nunique() > len(colours) else {}
     marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
-    figure.legend(marks, [_plain(label or "none") for label in colours], loc="outside right upper", frameon=False)
+    figure.legend(
+        marks, [_legend_label(label or "none") for label in colours], loc="outside right upper", frameon=False
+    )
     return figure
 
 
@@ -129,7 +131,7 @@ PLOTS: dict[str, tuple[str, Callable[[pd.DataFrame, Tables], Figure]]] = {
     "flatness": ("The loss along random directions: mean and range (SEFAR's Figure 5)", flatness),
     "tsne": ("t-SNE of the features F and their masked copy K (SEFAR's Figure 2)", tsne),
 }
-"""A title and a function, by the file's name."""
+"""Each plot's title and function, keyed by its file name."""
 
 
 def as_png(figure: Figure) -> bytes:
@@ -152,13 +154,13 @@ def _by_run(figures: pd.DataFrame, table: pd.DataFrame) -> Iterator[tuple[str, A
 
 
 def _colour(index: int) -> Any:
-    return colormaps["tab10"](index % _MOST_COLOURS)
+    return colormaps["tab10"](index % _MAX_COLOURS)
 
 
 def _label_layers(axes: Axes, layers: pd.DataFrame) -> None:
-    """By name, if they are few and all runs have the same."""
+    """Label the x axis with the layers' names, if there are few and all runs have the same ones."""
     names, *others = {tuple(rows["layer"]) for _, rows in layers.groupby("run")}
-    if others or len(names) > _MOST_NAMED_LAYERS:
+    if others or len(names) > _MAX_NAMED_LAYERS:
         axes.set_xlabel("layer")
     else:
         axes.set_xticks(np.arange(len(names)) + 1, names, rotation=45, ha="right", fontsize=8)
@@ -167,8 +169,11 @@ def _label_layers(axes: Axes, layers: pd.DataFrame) -> None:
 def _legend(figure: Figure, figures: pd.DataFrame, styles: dict[str, str]) -> None:
     lines = [Line2D([], [], color=_colour(index)) for index in range(len(figures))]
     lines += [Line2D([], [], color="black", linestyle=style, linewidth=1) for style in styles]  # type: ignore[arg-type]
-    figure.legend(lines, [*map(_plain, figures.index), *styles.values()], loc="outside right upper", frameon=False)
+    figure.legend(
+        lines, [*map(_legend_label, figures.index), *styles.values()], loc="outside right upper", frameon=False
+    )
 
 
-def _plain(name: str) -> str:
+def _legend_label(name: str) -> str:
+    """Shorten a long name, and escape `$`, which Matplotlib would read as mathematics."""
     return (name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}").replace("$", r"\$")
