@@ -21,7 +21,7 @@ class AutoscalerReport:
     """A description of each placement group that no node type can hold, with the group's id in it."""
 
 
-def usable_cpus() -> int:
+def usable_cpus() -> float:
     """Return the number of cores that Ray finds on this machine, within a container's limit."""
     return get_num_cpus(override_docker_cpu_warning=True)
 
