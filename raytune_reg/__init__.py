@@ -1,27 +1,30 @@
-"""Fine-tune timm models on few or mislabelled images, with regularizers searched by Ray Tune and Optuna."""
+"""Fine-tune timm models on few or mislabelled images, with regularizers searched by Ray Tune and Optuna.
 
-import importlib
-from typing import TYPE_CHECKING, Any
+>>> import raytune_reg
+>>> result = raytune_reg.tune(data="photos", time_budget="10m")
+>>> result.label_issues.head()
+>>> raytune_reg.load(result).predict("new_photos")
+"""
+
+import importlib as _importlib
+import typing as _typing
 
 from raytune_reg.errors import SearchFailed, UserError
 
-if TYPE_CHECKING:
-    from raytune_reg.api import (
-        compare,
-        diagnose,
-        download,
-        evaluate,
-        export,
-        fewshot,
-        inspect,
-        predict,
-        register_method,
-        spaces,
-        train,
-        tune,
-    )
+if _typing.TYPE_CHECKING:
+    from raytune_reg.api.inference import evaluate, export, load, predict
+    from raytune_reg.api.preparation import download, inspect, spaces
+    from raytune_reg.api.studies import compare, diagnose, fewshot
+    from raytune_reg.api.training import train, tune
+    from raytune_reg.inference.predictor import Predictor
+    from raytune_reg.methods import register_method
+    from raytune_reg.runs.result import Result
+
+    __version__: str
 
 __all__ = [
+    "Predictor",
+    "Result",
     "SearchFailed",
     "UserError",
     "compare",
@@ -31,6 +34,7 @@ __all__ = [
     "export",
     "fewshot",
     "inspect",
+    "load",
     "predict",
     "register_method",
     "spaces",
@@ -38,9 +42,32 @@ __all__ = [
     "tune",
 ]
 
+# These names are imported on first use, so that `import raytune_reg` and `--help` are instant.
+_LAZY_NAMES = {
+    "api.inference": ("evaluate", "export", "load", "predict"),
+    "api.preparation": ("download", "inspect", "spaces"),
+    "api.studies": ("compare", "diagnose", "fewshot"),
+    "api.training": ("train", "tune"),
+    "inference.predictor": ("Predictor",),
+    "methods": ("register_method",),
+    "runs.result": ("Result",),
+}
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `--help` answers at once.
-    if name in __all__:
-        return getattr(importlib.import_module("raytune_reg.api"), name)
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "__version__":
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            return version("raytune-reg")
+        except PackageNotFoundError:  # a cluster's workers get the source files alone
+            return "unknown"
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return getattr(_importlib.import_module(f"raytune_reg.{module}"), name)
     raise AttributeError(f"module 'raytune_reg' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    """List the public names, and leave out the subpackages."""
+    return [*__all__, "__version__"]

@@ -1,4 +1,4 @@
-"""Imports that need care."""
+"""Imports heavy libraries quickly, and the user's own files by path."""
 
 import gc
 import importlib
@@ -12,7 +12,7 @@ from raytune_reg.errors import UserError
 
 @contextmanager
 def quickly() -> Iterator[None]:
-    """torch, timm and Ray make very many objects, which the garbage collector would search again and again."""
+    """Pause the garbage collector, which would repeatedly scan the many objects that torch, timm and Ray create."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -23,7 +23,7 @@ def quickly() -> Iterator[None]:
 
 
 def import_file(typed: str) -> None:
-    """As a module of its name, which can import the files beside it."""
+    """Import a Python file as a module of its own name. It can import the files beside it."""
     file = Path(typed).expanduser().resolve()
     if not file.is_file() or file.suffix != ".py" or not file.stem.isidentifier():
         raise UserError(f"--import {typed}: should be a Python file with a name such as my_model.py.")

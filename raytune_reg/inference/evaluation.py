@@ -11,8 +11,8 @@ from raytune_reg.data.images import decoding, survey
 from raytune_reg.data.listing import Listing
 from raytune_reg.data.sources import resolver
 from raytune_reg.errors import UserError, some_of
-from raytune_reg.inference.prediction import logits_in_chunks
-from raytune_reg.models.classifier import Classifier, TextClassifier
+from raytune_reg.inference.logits import load_for_inference, logits_in_chunks
+from raytune_reg.models.classifier import TextClassifier
 from raytune_reg.runs.run_folder import stored_samples
 from raytune_reg.runs.store import Store
 from raytune_reg.runs.summary import Summary, read_summary
@@ -22,25 +22,28 @@ from raytune_reg.tasks import metrics
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of a model on labelled data. `evaluate` returns one."""
+
     accuracy: float
-    """Of multi-label data, the share of images with every label right."""
+    """For multi-label data, this is the share of images with every label right."""
     balanced_accuracy: float | None
     """The mean of the classes' accuracies. None for multi-label data."""
     macro_f1: float
     auroc: float
-    """The mean of the classes'."""
+    """The mean of the classes' AUROCs."""
     images: int
     trained_on: int
     """How many of them are copies of the run's training images."""
     split: str | None
     """Which split was scored, where the data has splits."""
     class_accuracy: dict[str, float]
-    """The share of each class's images that were given it."""
+    """The share of each class's images for which that class was predicted."""
     class_auroc: dict[str, float | None]
     noun: str = "images"
 
     def __str__(self) -> str:
-        scored = f"on {self.images:,} {f'{self.split} ' if self.split else ''}{self.noun}"
+        noun = f"{self.split} {self.noun}" if self.split else self.noun
+        scored = f"on {self.images:,} {noun}"
         if self.balanced_accuracy is None:
             ranked = sorted((area, name) for name, area in self.class_auroc.items() if area is not None)
             lines = [f"Mean AUROC: {self.auroc:.4f} {scored}", *(f"  {area:.4f} {name}" for area, name in ranked)]
@@ -55,12 +58,16 @@ class Evaluation:
                 f"Macro F1: {self.macro_f1:.2%}; mean AUROC: {self.auroc:.4f}",
                 f"Weakest classes: {', '.join(f'{name} {score:.1%}' for name, score in weakest)}",
             ]
-        seen = f"The model was trained on {self.trained_on:,} of these {self.noun}, so this flatters it."
-        return "\n".join(lines + [seen] * bool(self.trained_on))
+        if self.trained_on:
+            lines.append(
+                f"The model was trained on {self.trained_on:,} of these {self.noun}, so the scores are optimistic."
+            )
+        return "\n".join(lines)
 
 
-def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split: str | None) -> Evaluation:
-    """Of data with splits, scores the one asked for, or else test, val or train, in that order."""
+def evaluate_source(run: Store, settings: DataSettings, split: str | None) -> Evaluation:
+    """Score a run's model. If the data has splits, use the one asked for, or else test, val or train."""
+    model = load_for_inference(run)
     summary, as_trained = read_summary(run), {"multi_label": model.task.multi_label}
     own = validate(DataSettings, summary["best_config"]["data"] if summary else {}, "data.")
     if own.path == settings.path:  # the run's own table is read as the run read it
@@ -70,7 +77,7 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     noun = "texts" if isinstance(model, TextClassifier) else "images"
     if listing.is_text != (noun == "texts"):
         raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
-    listing, trained_on = _as_the_run_knew_it(listing, run, summary, own)
+    listing, trained_on = _match_to_run(listing, run, summary, own)
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{settings.path}: has no '{split}' split.")
@@ -81,10 +88,8 @@ def evaluate_source(model: Classifier, run: Store, settings: DataSettings, split
     parts, errors = zip(*logits_in_chunks(model, items := _contents(listing)), strict=True)
     decoding.refuse_unreadable(items, [error for chunk in errors for error in chunk])
     logits = torch.cat(parts)
-    recalls, areas = (
-        metrics.measure(model.task, "balanced_accuracy", logits, labels),
-        metrics.measure(model.task, "auroc", logits, labels),
-    )
+    recalls = metrics.measure(model.task, "balanced_accuracy", logits, labels)
+    areas = metrics.measure(model.task, "auroc", logits, labels)
     return Evaluation(
         accuracy=metrics.measure(model.task, "accuracy", logits, labels).value,
         balanced_accuracy=None if model.task.multi_label else recalls.value,
@@ -105,10 +110,11 @@ def _contents(listing: Listing) -> list[str]:
     return samples.full_paths(listing.root, [file.path for file in listing.files])
 
 
-def _as_the_run_knew_it(
-    listing: Listing, run: Store, summary: Summary | None, own: DataSettings
-) -> tuple[Listing, set[str]]:
-    """The run's own data gets its splits and corrections. Also returns the paths that the model has trained on."""
+def _match_to_run(listing: Listing, run: Store, summary: Summary | None, own: DataSettings) -> tuple[Listing, set[str]]:
+    """Return the listing, and the paths in it that the model was trained on.
+
+    If the listing is the run's own data, it gets the run's splits and corrections.
+    """
     stored, files = stored_samples(run), listing.files
     if not stored:
         return listing, set()

@@ -1,4 +1,4 @@
-"""An exported model as one ONNX file."""
+"""Converts an exported model to one ONNX file."""
 
 import json
 import logging
@@ -15,7 +15,9 @@ from raytune_reg.models.classifier import Classifier, TextClassifier
 _TOLERANCE = 1e-3
 
 
-class _OnPixels(nn.Module):
+class _WithNormalization(nn.Module):
+    """The model with its normalization, so that it takes pixel values from 0 to 255."""
+
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.model = model
@@ -25,7 +27,7 @@ class _OnPixels(nn.Module):
 
 
 def export_onnx(model: Classifier, file: Path) -> float:
-    """Writes the file only if onnxruntime agrees with torch. Returns the largest difference in a probability."""
+    """Write the file if onnxruntime agrees with torch, and return the largest difference in a probability."""
     if file.suffix.lower() != ".onnx" or file.is_dir():
         raise UserError(f"{file}: --onnx takes a file name that ends in .onnx.")
     try:
@@ -33,10 +35,10 @@ def export_onnx(model: Classifier, file: Path) -> float:
         import onnxscript  # noqa: F401 (torch's exporter needs it)
     except ImportError:
         raise UserError("ONNX needs an extra: pip install 'raytune-reg[onnx]'") from None
-    module, name = _OnPixels(model).eval(), "images"
-    about = {"image_size": model.image_size, "interpolation": model.interpolation}
+    module, name = _WithNormalization(model).eval(), "images"
+    metadata = {"image_size": model.image_size, "interpolation": model.interpolation}
     if isinstance(model, TextClassifier):
-        name, about = "embeddings", {"encoder": model.net.encoder}
+        name, metadata = "embeddings", {"encoder": model.net.encoder}
     images = 255 * torch.rand(3, *model.input_shape, generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -46,16 +48,20 @@ def export_onnx(model: Classifier, file: Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise SearchFailed(f"torch cannot export this model to ONNX: {first_line(error)}") from None
     assert program
-    about |= {"label_names": model.classes, "multi_label": model.task.multi_label}
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
+    metadata |= {"label_names": model.classes, "multi_label": model.task.multi_label}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     content = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     with torch.no_grad():
-        theirs = torch.from_numpy(np.asarray(session.run(None, {name: images.numpy()})[0]))
-        gap = (model.task.probabilities(theirs) - model.task.probabilities(module(images))).abs().max().item()
-    if not gap < _TOLERANCE:
-        raise SearchFailed(f"onnxruntime and torch differ by {gap:.2g} in a probability, so {file} was not written.")
+        onnx_logits = torch.from_numpy(np.asarray(session.run(None, {name: images.numpy()})[0]))
+        difference = (
+            (model.task.probabilities(onnx_logits) - model.task.probabilities(module(images))).abs().max().item()
+        )
+    if not difference < _TOLERANCE:
+        raise SearchFailed(
+            f"onnxruntime and torch differ by {difference:.2g} in a probability, so {file} was not written."
+        )
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
-    return gap
+    return difference

@@ -1,7 +1,8 @@
 """The result of a run, as Python callers see it."""
 
 import io
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,38 +17,57 @@ from raytune_reg.runs.summary import read_summary
 
 LABEL_ISSUES = "label_issues.csv"
 
+_FORMULA_GUARD = re.compile(f"^'(?={tables._FORMULA.pattern})")
+"""The apostrophe that `tables.to_csv` puts before text that a spreadsheet would run."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Result:
-    """What `tune` and `train` return."""
+    """The scores, the trials, the labels to re-check and the model of a run. `tune` and `train` return one."""
 
     summary: dict[str, Any]
     """The content of summary.json."""
-    store: Store = field(repr=False)
+    store: Store
+
+    def __repr__(self) -> str:
+        metric = self.summary["metric"]
+        parts = [f"folder={self.folder!r}", f"model={self.best_config['model']['name']!r}"]
+        parts.append(f"trials={self.summary['trials']}")
+        for split, score in ("val", self.val_score), ("test", self.test_score):
+            if score is not None:
+                parts.append(f"{split}_{metric}={score:.4f}")
+        if self.halted:
+            parts.append(f"halted={self.halted!r}")
+        return f"Result({', '.join(parts)})"
 
     @property
     def folder(self) -> str:
+        """The path or the address of the run folder."""
         return self.store.address
 
     @property
     def best_config(self) -> dict[str, Any]:
+        """The config of the best trial, as in best.yaml."""
         return self.summary["best_config"]
 
     @property
     def val_accuracy(self) -> float | None:
+        """The accuracy on the val split, or None if there is no such split."""
         return self.summary["val_accuracy"]
 
     @property
     def test_accuracy(self) -> float | None:
+        """The accuracy on the test split, or None if there is no such split."""
         return self.summary["test_accuracy"]
 
     @property
     def val_score(self) -> float | None:
-        """In the run's `train.metric`."""
+        """The score on the val split, in the run's `train.metric`."""
         return self.summary[f"val_{self.summary['metric']}"]
 
     @property
     def test_score(self) -> float | None:
+        """The score on the test split, in the run's `train.metric`."""
         return self.summary[f"test_{self.summary['metric']}"]
 
     @property
@@ -57,12 +77,17 @@ class Result:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
+        """A row for each trial, with its status, its scores and its searched values."""
         return tables.from_parquet(self.store.read(TRIALS)).to_pandas()
 
     @cached_property
     def label_issues(self) -> pd.DataFrame:
+        """The rows of label_issues.csv, with the likeliest wrong label first."""
         text = dict.fromkeys(("path", "given_label", "suggested_label", "text"), str)
-        return pd.read_csv(io.BytesIO(self.store.read(LABEL_ISSUES)), dtype=text, keep_default_na=False)
+        table = pd.read_csv(io.BytesIO(self.store.read(LABEL_ISSUES)), dtype=text, keep_default_na=False)
+        for column in text.keys() & set(table):
+            table[column] = table[column].str.replace(_FORMULA_GUARD, "", regex=True)
+        return table
 
     @cached_property
     def model(self) -> nn.Module:
