@@ -1,7 +1,7 @@
-"""The command line: parse, call the verb of the same name, print."""
+"""The command line: each command parses its flags, calls the verb of the same name and prints the result."""
 
-import atexit
-import gc
+import io
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +23,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# These commands accept a stray argument, so that `_call` can suggest --data for it.
+_FLAGS_ONLY = {"allow_extra_args": True}
+
 Space = Annotated[
     str | None,
     Option(metavar="FILE|NAME", help="A YAML search space, or a shipped one by name. [default: auto, or text]"),
@@ -30,7 +33,7 @@ Space = Annotated[
 Config = Annotated[str | None, Option(metavar="FILE", help="A YAML config, such as a run's best.yaml.")]
 Data = Annotated[
     str | None,
-    Option(metavar="SOURCE", help="Class folders, or a table of paths or texts and labels. Without it: a demo."),
+    Option(metavar="SOURCE", help="Class folders, or a table of paths or texts and labels. [default: a demo]"),
 ]
 Corrections = Annotated[
     list[str] | None, Option(metavar="FILE", help="An edited copy of label_issues.csv. Repeatable.")
@@ -40,15 +43,18 @@ Model = Annotated[
     str | None, Option(metavar="NAME|FOLDER", help="A timm model, or an earlier run. [default: the space's]")
 ]
 ImageSize = Annotated[
-    int | None, Option(metavar="PIXELS", help="The input's side. [default: the plan's, or the model's own]")
+    int | None,
+    Option(metavar="PIXELS", help="The side of the model's input. [default: the plan's, or the model's own]"),
 ]
-Epochs = Annotated[int | None, Option(metavar="N", help="The most epochs for a trial.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="The largest number of epochs for a trial.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits, the training and the search.")]
 Trials = Annotated[int | None, Option(metavar="N", help="How many configs to try.")]
-TimeBudget = Annotated[str | None, Option(metavar="TIME", help="For the whole command, such as 90s, 10m or 2h.")]
+TimeBudget = Annotated[
+    str | None, Option(metavar="TIME", help="A limit for the whole command, such as 90s, 10m or 2h.")
+]
 Workers = Annotated[int | None, Option(metavar="N", help="Data-parallel workers for each trial.")]
 Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to run on, or 'auto'.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any config key, such as train.lr=3e-4. Repeatable.")
 ]
@@ -56,18 +62,19 @@ Run = Annotated[str, Argument(help="A run folder, or its model folder.")]
 
 
 @app.callback()
-def _import_own_code(
+def _start(
     files: Annotated[
         list[str] | None,
         Option("--import", metavar="FILE.py", help="Run this first, to register a model or method of yours."),
     ] = None,
 ) -> None:
+    _escape_unprintable_characters()
     with _errors_as_messages():
         for file in files or []:
             imports.import_file(file)
 
 
-@app.command()
+@app.command(context_settings=_FLAGS_ONLY)
 def tune(
     context: typer.Context,
     space: Space = None,
@@ -89,7 +96,7 @@ def tune(
     _exit_if_interrupted(_call(raytune_reg.tune, context))
 
 
-@app.command()
+@app.command(context_settings=_FLAGS_ONLY)
 def train(
     context: typer.Context,
     config: Config = None,
@@ -110,7 +117,7 @@ def train(
     _exit_if_interrupted(_call(raytune_reg.train, context))
 
 
-@app.command()
+@app.command(context_settings=_FLAGS_ONLY)
 def compare(
     context: typer.Context,
     spaces: Annotated[
@@ -141,7 +148,7 @@ def compare(
     _exit_if_interrupted(_call(raytune_reg.compare, context))
 
 
-@app.command()
+@app.command(context_settings=_FLAGS_ONLY)
 def fewshot(
     context: typer.Context,
     spaces: Annotated[
@@ -156,12 +163,12 @@ def fewshot(
         list[int] | None, Option(metavar="N", help="Training images of each class. Repeatable. [default: 5]")
     ] = None,
     queries: Annotated[int | None, Option(metavar="N", help="Test images of each class. [default: 15]")] = None,
-    episodes: Annotated[int | None, Option(metavar="N", help="[default: 600]")] = None,
+    episodes: Annotated[int | None, Option(metavar="N", help="How many test episodes to run. [default: 600]")] = None,
     trials: Annotated[
-        int | None, Option(metavar="N", help="Search that many configs, on other classes. Without it: the default.")
+        int | None, Option(metavar="N", help="Search that many configs, on other classes. [default: no search]")
     ] = None,
     search_episodes: Annotated[
-        int | None, Option(metavar="N", help="For each trial, up to --episodes. [default: 100]")
+        int | None, Option(metavar="N", help="Episodes for each trial, up to --episodes. [default: 100]")
     ] = None,
     data: Data = None,
     corrections: Corrections = None,
@@ -185,9 +192,11 @@ def diagnose(
     context: typer.Context,
     runs: Annotated[list[str], Argument(help="Run folders, to show side by side.")],
     data: Annotated[str | None, Option(metavar="SOURCE", help="The runs' data, if it has moved.")] = None,
-    out: Annotated[str | None, Option(metavar="FOLDER", help="[default: diagnostics/ in the first run]")] = None,
-    images: Annotated[int, Option(metavar="N", help="How many to look at. t-SNE takes five times as many.")] = 200,
-    directions: Annotated[int, Option(metavar="N", help="Random ones, along which to measure the loss.")] = 3,
+    out: Annotated[
+        str | None, Option(metavar="FOLDER", help="Where to write. [default: diagnostics/ in the first run]")
+    ] = None,
+    images: Annotated[int, Option(metavar="N", help="Images to measure on. t-SNE takes five times as many.")] = 200,
+    directions: Annotated[int, Option(metavar="N", help="Random directions in which to measure the loss.")] = 3,
     assignments: Assignments = None,
 ) -> None:
     """Plot the papers' norms, bounds and flatness."""
@@ -222,14 +231,14 @@ def evaluate(
     context: typer.Context,
     run: Run,
     data: Annotated[str, Option(metavar="SOURCE", help="Class folders, or a table of paths or texts and labels.")],
-    split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: the last]")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="train, val or test. [default: test, if any]")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Score a run's model on labelled images or texts."""
     print(_call(raytune_reg.evaluate, context))
 
 
-@app.command()
+@app.command(context_settings=_FLAGS_ONLY)
 def inspect(
     context: typer.Context,
     data: Data = None,
@@ -247,8 +256,8 @@ def export(
     context: typer.Context, run: Run, onnx: Annotated[str, Option(metavar="FILE", help="The file to write.")]
 ) -> None:
     """Write a run's model as ONNX."""
-    gap = _call(raytune_reg.export, context)
-    print(f"Wrote {onnx}. In onnxruntime, its probabilities are within {gap:.0e} of torch's.")
+    difference = _call(raytune_reg.export, context)
+    print(f"Wrote {onnx}. In onnxruntime, its probabilities are within {difference:.0e} of torch's.")
 
 
 @app.command()
@@ -273,9 +282,12 @@ def download(context: typer.Context, space: Space = None, model: Model = None, a
 
 
 def _call(verb: Callable[..., Any], context: typer.Context) -> Any:
-    atexit.register(gc.freeze)  # or Python takes a second to collect all of torch on its way out
+    """Call a verb with the command's arguments, and show a mistake as a message."""
     arguments = dict(context.params)
     with _errors_as_messages():
+        if context.args:
+            value = shlex.quote(context.args[0])
+            raise UserError(f"{value}: {context.info_name} takes only flags. If this is your data, use --data {value}")
         if assignments := arguments.pop("assignments", None):
             from raytune_reg.config.files import parse_assignments
 
@@ -288,9 +300,28 @@ def _errors_as_messages() -> Iterator[None]:
     try:
         yield
     except (UserError, SearchFailed, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _print_error(str(error))
         mistake = isinstance(error, UserError | PermissionError | NotADirectoryError)
         raise typer.Exit(2 if mistake else 1) from None
+    except UnicodeEncodeError as error:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        _print_error(f"{error.object[:200]}: cannot be encoded as {error.encoding}.")
+        raise typer.Exit(2) from None
+
+
+def _print_error(message: str) -> None:
+    """Print a message, with advice if the locale may be what garbled a name in it."""
+    print(f"Error: {message}", file=sys.stderr)
+    encoding = sys.getfilesystemencoding()
+    if encoding != "utf-8" and (not message.isascii() or "UTF-8" in message):
+        print(f"This locale reads file names as {encoding}. If they are UTF-8, set PYTHONUTF8=1.", file=sys.stderr)
+
+
+def _escape_unprintable_characters() -> None:
+    """Print an escape sequence for a character that the locale lacks, as Python already does on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _exit_if_interrupted(result: Any) -> None:
