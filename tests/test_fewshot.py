@@ -109,14 +109,12 @@ def test_stacked_episodes_train_as_they_would_alone(data, finished_run, train):
     )
     start, images = learners.starting_point(Inputs(config, draws.samples, list("abc")), config)
     episodes = draws.episodes["test", 2]
-    stack = stacking.stacked_trainer(episodes, config, start, images, "cpu")
-    run_epochs(stack, range(1, 6))
-    for place, episode in enumerate(episodes):
-        run_epochs(alone := learners._trainer_for([episode], config, start, images, "cpu"), range(1, 6))
-        queries = torch.tensor(images.val[episode.queries]).to(alone.model.mean)
-        torch.testing.assert_close(
-            stacking.query_logits(stack, place, queries), alone.model(queries).logits, rtol=1e-3, atol=1e-5
-        )
+    stack = stacking.StackedLearner(episodes, config, start, images, "cpu")
+    run_epochs(stack.trainer, range(1, 6))
+    for episode, logits in zip(episodes, stack.query_logits(), strict=True):
+        alone = learners.SingleLearner(episode, config, start, images, "cpu")
+        run_epochs(alone.trainer, range(1, 6))
+        torch.testing.assert_close([logits], alone.query_logits(), rtol=1e-3, atol=1e-5)
 
 
 def test_an_interrupted_search_resumes_to_the_same_result(classes, tmp_path, monkeypatch):

@@ -16,17 +16,19 @@ from raytune_reg.settings import Settings
 
 
 class Row(Settings):
+    """A space, with config keys that are set for it alone."""
+
     space: str | dict[str, Any]
     set: dict[str, Any] = Field(default={})
 
 
 class Lineup(Settings):
     spaces: dict[str, Any] = Field(default={})
-    """By the name to show: a space, or a `Row`."""
+    """A space or a `Row` for each name in the table."""
     set: dict[str, Any] = Field(default={})
 
     def load(self, overrides: dict[str, Any]) -> dict[str, Space]:
-        """A row's keys beat the file's, and the overrides beat both."""
+        """Load each space. A row's keys take precedence over the file's, and the overrides over both."""
         loaded = {}
         for name, entry in self.spaces.items():
             row = validate(Row, entry if isinstance(entry, dict) else {"space": entry}, f"spaces.{name}.")
@@ -44,8 +46,10 @@ def read_lineup(
     spaces: Sequence[Source] | Mapping[str, Source],
     given: dict[str, Any],
 ) -> _L:
-    """`spaces` and what is `given` beat the file, unless they are None or empty."""
-    tree = dict(file) if isinstance(file, Mapping) else files.read_file(file, kind) if file else {}
+    """Read a lineup. `spaces` and the `given` values take precedence over the file, unless they are None or empty."""
+    tree: Any = {}
+    if file:
+        tree = dict(file) if isinstance(file, Mapping) else files.read_file(file, kind)
     if not isinstance(tree, dict):
         raise UserError(f"{file}: should hold the keys {', '.join(form.model_fields)}.")
     tree |= {key: value for key, value in {**given, "spaces": _named(spaces)}.items() if value or value == 0}
@@ -58,6 +62,7 @@ def read_lineup(
 
 
 def check_same_data(spaces: dict[str, Space]) -> None:
+    """Refuse spaces whose data settings differ, because their scores could not be compared."""
     (first, reference), *others = ((name, space.default.data.model_dump()) for name, space in spaces.items())
     for name, data in others:
         if key := next((key for key in data if data[key] != reference[key]), None):
@@ -65,10 +70,12 @@ def check_same_data(spaces: dict[str, Space]) -> None:
 
 
 def slug(name: str) -> str:
+    """Return a form of the name that is safe as a folder name."""
     return re.sub(r"[^\w.+]+", "-", name.lower()).strip("-.") or "space"
 
 
 def _named(spaces: Sequence[Source] | Mapping[str, Source]) -> dict[str, Any]:
+    """Return a row for each space. Spaces in a list are named after their files."""
     if not isinstance(spaces, Mapping):
         spaces = [spaces] if isinstance(spaces, str | Path) else spaces
         stems = [f"space {i + 1}" if isinstance(s, Mapping) else Path(s).stem for i, s in enumerate(spaces)]

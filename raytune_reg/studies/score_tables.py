@@ -1,4 +1,4 @@
-"""A comparison's table as Markdown, CSV and LaTeX, and as a plot."""
+"""Writes a comparison's table as Markdown, CSV and LaTeX, and as a plot."""
 
 import io
 import math
@@ -44,19 +44,21 @@ def markdown(table: pd.DataFrame, layout: Layout) -> str:
 
 
 def _readable(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    def shown(share: float, form: str, sign: str = "") -> str:
+    """Return the table as text, with titles and percentages."""
+
+    def percent(share: float, form: str, sign: str = "") -> str:
         return "" if math.isnan(share) else form.format(f"{100 * share:{sign}.{layout.decimals}f}")
 
     return pd.DataFrame(
         {
             "Space": row["space"],
             **{column.capitalize(): str(row[column]) for column in (layout.condition, layout.repeats)},
-            f"{layout.score} (%)": shown(row["mean"], "{}") + shown(row[layout.spread], " ± {}"),
+            f"{layout.score} (%)": percent(row["mean"], "{}") + percent(row[layout.spread], " ± {}"),
             "Time (s)": "" if math.isnan(row["seconds"]) else f"{row['seconds']:.0f}",
             "Difference (95% interval)": (
-                shown(row["difference"], "{}", "+")
-                + shown(row["low"], " ({} to ", "+")
-                + shown(row["high"], "{})", "+")
+                percent(row["difference"], "{}", "+")
+                + percent(row["low"], " ({} to ", "+")
+                + percent(row["high"], "{})", "+")
             ),
             "Verdict": row["verdict"],
         }
@@ -69,10 +71,10 @@ def _plot(table: pd.DataFrame, layout: Layout) -> bytes:
     figure = Figure(figsize=(10, 0.3 * len(table) + 1.1 * len(groups)), layout="constrained")
     panels = figure.subplots(len(groups), 2, sharey="row", squeeze=False)
     for (scores, differences), (condition, rows) in zip(panels, groups, strict=True):
-        for place, row in enumerate(rows.itertuples()):
+        for position, row in enumerate(rows.itertuples()):
             colour = _COLOURS.get(row.verdict, "tab:gray")
-            scores.errorbar(100 * row.mean, place, xerr=100 * getattr(row, layout.spread), fmt="o", color=colour)
-            differences.errorbar(100 * row.difference, place, xerr=50 * (row.high - row.low), fmt="o", color=colour)
+            scores.errorbar(100 * row.mean, position, xerr=100 * getattr(row, layout.spread), fmt="o", color=colour)
+            differences.errorbar(100 * row.difference, position, xerr=50 * (row.high - row.low), fmt="o", color=colour)
         scores.set_yticks(range(len(rows)), rows["space"], parse_math=False)
         scores.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{layout.score} (%), mean ± {layout.spread_title}")
         scores.set_title(f"{layout.condition_title}: {condition}", loc="left")

@@ -1,4 +1,4 @@
-"""From a score for each seed or episode to means, and paired differences from the first space."""
+"""Summarizes the scores of seeds or episodes as means, and as paired differences from the first space."""
 
 import math
 
@@ -7,6 +7,7 @@ from scipy import stats
 
 
 def summarize(cells: pd.DataFrame, spaces: list[str], noises: list[str], metric: str = "accuracy") -> pd.DataFrame:
+    """Return a row for each noise setting and space, from a row for each run."""
     rows = []
     for noise in dict.fromkeys(noises):
         scored = cells[(cells["noise"] == noise) & cells[f"test_{metric}"].notna()].set_index("seed")
@@ -20,14 +21,23 @@ def summarize(cells: pd.DataFrame, spaces: list[str], noises: list[str], metric:
 
 
 def paired(scores: pd.Series, reference: pd.Series | None, unit: str) -> dict[str, float | str]:
-    """Scores with the same index share their images and noise, so their difference is free of both."""
+    """Return the mean difference from the reference, its 95% interval and a verdict.
+
+    Scores with the same index share their images and noise, so pairing them removes the variance from both.
+    """
     differences = scores[:0] if reference is None else (scores - reference).dropna()
-    mean, reach = differences.mean(), margin(differences)
-    verdict = "better" if mean > reach else "worse" if mean < -reach else "no clear difference"
-    verdict = "reference" if reference is None else f"too few {unit}" if math.isnan(reach) else verdict
-    return {"difference": mean, "low": mean - reach, "high": mean + reach, "verdict": verdict}
+    mean, half_width = differences.mean(), margin(differences)
+    if reference is None:
+        verdict = "reference"
+    elif math.isnan(half_width):
+        verdict = f"too few {unit}"
+    elif abs(mean) > half_width:
+        verdict = "better" if mean > 0 else "worse"
+    else:
+        verdict = "no clear difference"
+    return {"difference": mean, "low": mean - half_width, "high": mean + half_width, "verdict": verdict}
 
 
 def margin(values: pd.Series) -> float:
-    """Half of Student's 95% interval for the mean."""
+    """Return half the width of Student's 95% interval for the mean."""
     return stats.t.ppf(0.975, len(values) - 1) * values.sem() if len(values) > 1 else math.nan

@@ -1,4 +1,4 @@
-"""Which images each episode has. It depends on the data, the seed and the episode's number alone."""
+"""Draws the images of each episode. They depend only on the data, the seed and the episode's number."""
 
 import hashlib
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from raytune_reg.pipeline.noise import flip_labels
 from raytune_reg.settings import DataSettings
 from raytune_reg.studies.fewshot.protocol import Protocol
 
-_NO_CUTS = {"val_fraction": 0.0, "test_fraction": 0.0, "train_size": None, "per_class": None}
+_NO_SPLITS = {"val_fraction": 0.0, "test_fraction": 0.0, "train_size": None, "per_class": None}
 _ATTEMPTS = 100
 
 Pool = dict[str, Indices]
@@ -31,16 +31,17 @@ class Episode:
     queries: Indices
     query_labels: Indices
     digest: str
-    """Of its images and labels."""
+    """A hash of the episode's seed, images and labels."""
 
 
 @dataclass(frozen=True)
 class Draws:
     samples: Samples
-    """The images that some episode has are its train split, and episodes name them by their ids there."""
+    """Its train split holds every image that an episode uses. Episodes refer to them by their position in it."""
     classes: dict[str, list[str]]
+    """The classes of each purpose, which is `test` or `search`."""
     episodes: dict[tuple[str, int], list[Episode]]
-    """Both by purpose, `test` or `search`. Episodes by the number of shots too."""
+    """The episodes of each purpose and number of shots."""
 
 
 def draw_episodes(
@@ -51,12 +52,12 @@ def draw_episodes(
         raise UserError(f"{settings.path}: episodes need one class for each image, and some of these have several.")
     given = np.array([file.split or "train" for file in listing.files], object)
     whole = replace(listing, files=[file._replace(split=None) for file in listing.files])
-    samples = samples_of(whole, settings.model_copy(update=_NO_CUTS), seed)
+    samples = samples_of(whole, settings.model_copy(update=_NO_SPLITS), seed)
     pools = _choose_pools(samples, given, protocol, np.random.default_rng(seed) if searching else None, note)
     counts = {"test": protocol.episodes, "search": min(protocol.episodes, protocol.search_episodes)}
-    dealer = _Dealer(samples, protocol, seed, settings.noise.rate)
+    sampler = _EpisodeSampler(samples, protocol, seed, settings.noise.rate)
     drawn = {
-        (purpose, shots): [dealer.deal(pool, shots, stream, number) for number in range(counts[purpose])]
+        (purpose, shots): [sampler.draw(pool, shots, stream, number) for number in range(counts[purpose])]
         for stream, (purpose, pool) in enumerate(pools.items())
         for shots in protocol.shots
     }
@@ -72,40 +73,46 @@ def draw_episodes(
 def _choose_pools(
     samples: Samples, given: Indices, protocol: Protocol, rng: np.random.Generator | None, note: Callable[[str], None]
 ) -> dict[str, Pool]:
-    """Test episodes come from the last split there is. With `rng`, a search gets classes that they never see."""
-    table, ways, least = samples.table.select(["label", "split"]).to_pandas(), protocol.ways, max(protocol.shots) + 1
+    """Take the test episodes' images from test, or else val, or else train. With `rng`, give a search other classes."""
+    table, ways, min_size = samples.table.select(["label", "split"]).to_pandas(), protocol.ways, max(protocol.shots) + 1
     table = table.assign(given=given)[table["split"] != UNUSED]
     by_split = {
         split: {label: rows.to_numpy() for label, rows in part.groupby("label").groups.items()}
         for split in ("test", "val", "train")
         if len(part := table[table["given"] == split])
     }
-    (name, everything), *earlier = by_split.items()
-    where = f"the {name} split" if earlier else "the data"
-    test = {label: rows for label, rows in everything.items() if len(rows) >= least}
+    (name, everything), *other_splits = by_split.items()
+    where = f"the {name} split" if other_splits else "the data"
+    test = {label: rows for label, rows in everything.items() if len(rows) >= min_size}
     if len(test) < ways:
+        advice = "Lower --ways or --shots"
+        if other_splits:
+            advice += ", or give --data the folder of another split"
         raise UserError(
-            f"{ways}-way {least - 1}-shot episodes need {ways} classes of {least} {samples.noun} or more, and {where} "
-            f"has {len(test)}. Lower --ways or --shots{', or give --data the folder of another split' * bool(earlier)}."
+            f"{ways}-way {min_size - 1}-shot episodes need {ways} classes of {min_size} {samples.noun} or more, "
+            f"and {where} has {len(test)}. {advice}."
         )
     if small := [label for label in everything if label not in test]:
-        note(f"Left out, with fewer than {least} {samples.noun}: {some_of(small)}")
+        note(f"Left out, with fewer than {min_size} {samples.noun}: {some_of(small)}")
     pools = {"test": test}
     if rng:
         novel = (
-            {c: rows for c, rows in pool.items() if c not in everything and len(rows) >= least} for _, pool in earlier
+            {c: rows for c, rows in pool.items() if c not in everything and len(rows) >= min_size}
+            for _, pool in other_splits
         )
         pools["search"] = next((pool for pool in novel if len(pool) >= ways), {}) or _set_aside(test, ways, rng)
     sizes = [len(rows) for rows in test.values()]
-    fewer = f". Some classes give fewer than {protocol.queries} queries" * (min(sizes) < least - 1 + protocol.queries)
-    note(f"Test episodes draw on {sum(sizes):,} {samples.noun} of {len(test):,} classes in {where}{fewer}.")
+    message = f"Test episodes draw on {sum(sizes):,} {samples.noun} of {len(test):,} classes in {where}."
+    if min(sizes) < max(protocol.shots) + protocol.queries:
+        message += f" Some classes give fewer than {protocol.queries} queries."
+    note(message)
     if rng:
         note(f"The search has {len(pools['search']):,} other classes: {some_of(sorted(pools['search']))}")
     return pools
 
 
 def _set_aside(test: Pool, ways: int, rng: np.random.Generator) -> Pool:
-    """Takes a third of the classes out of the pool."""
+    """Remove a third of the classes from the test pool, and return them as the search's pool."""
     if len(test) < 2 * ways:
         raise UserError(
             f"--trials: a search needs {ways} classes of its own beside the {ways} of the test episodes, and there are "
@@ -115,13 +122,13 @@ def _set_aside(test: Pool, ways: int, rng: np.random.Generator) -> Pool:
     return {labels[k]: test.pop(labels[k]) for k in sorted(rng.permutation(len(labels))[: max(ways, len(labels) // 3)])}
 
 
-class _Dealer:
+class _EpisodeSampler:
     def __init__(self, samples: Samples, protocol: Protocol, seed: int, noise: float) -> None:
         self.protocol, self.seed, self.noise = protocol, seed, noise
         self.groups, self.digests = samples.table["group"].to_numpy(), samples.table["digest"].to_numpy()
 
-    def deal(self, pool: Pool, shots: int, stream: int, number: int) -> Episode:
-        """No query is a duplicate of a support image, or from the same group as one."""
+    def draw(self, pool: Pool, shots: int, stream: int, number: int) -> Episode:
+        """Draw an episode in which no query is a duplicate of a support image, or from the same group as one."""
         rng, classes, ways = np.random.default_rng([self.seed, stream, number]), list(pool.values()), self.protocol.ways
         for _ in range(_ATTEMPTS):
             shuffled = [rng.permutation(classes[k]) for k in rng.choice(len(classes), ways, replace=False)]
@@ -137,8 +144,9 @@ class _Dealer:
             )
         queries, seed = np.concatenate(parts), int(rng.integers(2**32))
         wrong = int(self.noise * len(support) + rng.random())  # rounded at random, so that the mean rate is exact
-        taught = flip_labels(np.arange(ways).repeat(shots), wrong / len(support), ways, rng)
-        asked = np.arange(ways).repeat(list(map(len, parts)))
-        content = seed, list(self.digests[support]), taught.tolist(), list(self.digests[queries]), asked.tolist()
+        support_labels = flip_labels(np.arange(ways).repeat(shots), wrong / len(support), ways, rng)
+        query_labels = np.arange(ways).repeat(list(map(len, parts)))
+        support_digests, query_digests = list(self.digests[support]), list(self.digests[queries])
+        content = seed, support_digests, support_labels.tolist(), query_digests, query_labels.tolist()
         digest = hashlib.sha256(repr(content).encode()).hexdigest()[:16]
-        return Episode(number, seed, support, taught, queries, asked, digest)
+        return Episode(number, seed, support, support_labels, queries, query_labels, digest)

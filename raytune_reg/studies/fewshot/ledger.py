@@ -1,4 +1,4 @@
-"""The only state of a few-shot study: the outcome of each config on each episode, as lines of JSON.
+"""Stores the outcome of each config on each episode, as lines of JSON. A few-shot study has no other state.
 
 Episodes and proposals follow from the seed, so a command that resumes asks for the same outcomes and finds them here.
 """
@@ -39,18 +39,19 @@ class Ledger:
             self._known[line.config, line.episode] = line.outcome()
 
     def find(self, config: Config, episodes: Sequence[Episode]) -> list[Outcome | None]:
+        """Return the stored outcome of each episode, or None where there is none."""
         digest = self._digest(config)
         return [self._known.get((digest, episode.digest)) for episode in episodes]
 
     def add(self, config: Config, episodes: Sequence[Episode], outcomes: Sequence[Outcome]) -> None:
-        """There may be outcomes for only the first episodes."""
+        """Store the outcomes. After an early stop, they cover only the first episodes."""
         digest, pairs = self._digest(config), zip(episodes, outcomes, strict=False)
         lines = [_Line(config=digest, episode=episode.digest, **outcome.model_dump()) for episode, outcome in pairs]
         self._segments.append(*(line.model_dump_json().encode() for line in lines))
         self._known |= {(line.config, line.episode): line.outcome() for line in lines}
 
     def _digest(self, config: Config) -> str:
-        """Of what decides an outcome beside the episode. A key that a later release adds does not change it."""
+        """Hash the settings and weights that decide an outcome. Defaults are left out, so new keys change nothing."""
         text = config.model_dump_json(
             exclude={"data": True, "search": True, "train": {"device"}}, exclude_defaults=True
         )

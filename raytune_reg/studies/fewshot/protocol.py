@@ -1,4 +1,4 @@
-"""What a few-shot study is made of: spaces × numbers of shots × episodes."""
+"""The protocol of a few-shot study: its spaces, its numbers of shots and its episodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -24,10 +24,10 @@ class Protocol(Lineup):
     ways: Annotated[Count, Field(ge=2)] = 5
     shots: Annotated[list[Count], _ONE_OR_MORE] = Field(default=[5], min_length=1)
     queries: Count = 15
-    """For each class, if it has that many."""
+    """The number of queries of each class, if the class has enough images."""
     episodes: Episodes = 600
     search_episodes: Episodes = 100
-    """For each trial, but no more than `episodes`."""
+    """The number of episodes for each trial, up to `episodes`."""
 
 
 def plan_protocol(
@@ -37,30 +37,34 @@ def plan_protocol(
     overrides: dict[str, Any],
     stored: dict[str, Any] | None = None,
 ) -> tuple[Protocol, dict[str, Space]]:
-    """Arguments beat the file, which for a study that resumes is by default the `stored` one.
+    """Return the protocol and its spaces. Arguments take precedence over the file, or else the `stored` protocol.
 
-    A space is searched only if they, or a `set` in the file, give a number of trials.
+    A space is searched only if the arguments, or a `set` in the file, give a number of trials.
     """
     file = file or stored
-    protocol = read_lineup(Protocol, file, "protocol", spaces or [DEFAULT_SPACE] * (not file), given)
+    if not spaces and not file:
+        spaces = [DEFAULT_SPACE]
+    protocol = read_lineup(Protocol, file, "protocol", spaces, given)
     first = next(iter(protocol.load(overrides).values())).default
-    usual: dict[str, Any] = {"search.trials": 1}
+    defaults: dict[str, Any] = {"search.trials": 1}
     if first.data.path is None:
         if stored and (path := stored["set"]["data"]["path"]):
             raise UserError(f"--data: is missing, and this study ran on {path}.")
-        usual["data.noise.rate"] = 0  # the demo's wrong labels are for the other commands
-    protocol = protocol.model_copy(update={"shots": list(dict.fromkeys(protocol.shots)), "set": usual | protocol.set})
+        defaults["data.noise.rate"] = 0  # the demo's wrong labels are for the other commands
+    protocol = protocol.model_copy(
+        update={"shots": list(dict.fromkeys(protocol.shots)), "set": defaults | protocol.set}
+    )
     loaded = protocol.load({**overrides, "train.seed": first.train.seed})
     # A handful of images would replace BatchNorm's pretrained statistics with far worse ones.
     loaded = {name: with_defaults(space, {"train.freeze_batch_norm": True}) for name, space in loaded.items()}
     check_same_data(loaded)
     for space in loaded.values():
-        _refuse_what_episodes_lack(space)
+        _refuse_unsupported_settings(space)
     return protocol, loaded
 
 
 def as_stored(protocol: Protocol, spaces: dict[str, Space]) -> dict[str, Any]:
-    """A protocol that needs no other file, and holds from any directory."""
+    """Return the protocol in a form that needs no other file, and is valid from any directory."""
     rows = {}
     for name, space in spaces.items():
         is_searched = any(dimension.is_under("model") for dimension in space.dimensions)
@@ -70,13 +74,15 @@ def as_stored(protocol: Protocol, spaces: dict[str, Space]) -> dict[str, Any]:
     return protocol.model_dump(exclude={"spaces", "set"}) | {"spaces": rows, "set": {"data": data}}
 
 
-def _refuse_what_episodes_lack(space: Space) -> None:
+def _refuse_unsupported_settings(space: Space) -> None:
     config = space.default
     refusals = {
         "search.workers_per_trial: an episode has one worker, and many episodes run side by side": (
             config.search.workers_per_trial > 1
         ),
-        "search.gpus_per_worker: give episodes a fraction": config.search.gpus_per_worker == "measured",
+        "search.gpus_per_worker: episodes cannot measure it. Give a fraction of a GPU, such as 0.25": (
+            config.search.gpus_per_worker == "measured"
+        ),
         "train.metric: episodes are scored by accuracy": config.train.metric != "accuracy",
         "data.noise.kind: episodes take only independent noise": config.data.noise.kind != "independent",
     }

@@ -1,26 +1,25 @@
-"""Gets the outcomes that the ledger lacks: here while there are few, and otherwise on Ray."""
+"""Runs the episodes that the ledger lacks: in this process while there is little work, and otherwise on Ray."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-import torch
 from cachetools import LRUCache
 
 from raytune_reg import imports
 from raytune_reg.config.schema import Config
 from raytune_reg.execution.executor import RAY_START_SECONDS
+from raytune_reg.execution.local import own_threads_and_seed
 from raytune_reg.execution.signals import stop_requests
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.runs.events import INTERRUPTED, OUT_OF_TIME
 from raytune_reg.studies.fewshot.episodes import Episode
-from raytune_reg.studies.fewshot.learners import Outcome, likely_seconds, run_episodes, starting_point
+from raytune_reg.studies.fewshot.learners import Outcome, estimate_seconds, run_episodes, starting_point
 from raytune_reg.studies.fewshot.ledger import Ledger
-from raytune_reg.studies.fewshot.stacking import HEIGHT, can_stack
+from raytune_reg.studies.fewshot.stacking import STACK_SIZE, can_stack
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.trainer import TrialData
 
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 _SECONDS_PER_CHUNK = 0.5
 _SECONDS_BETWEEN_LINES = 20
-_MOST_KEPT = 8
+_MAX_STARTING_POINTS = 8
 
 Request = tuple[Config, list[Episode]]
 
@@ -47,18 +46,24 @@ class Scorer:
     def __init__(
         self, inputs: Inputs, ledger: Ledger, address: str | None, stack: ExitStack, note: Callable[[str], None]
     ) -> None:
-        """Ray, once it has started, stays until `stack` closes."""
+        """If Ray is started, it keeps running until `stack` closes."""
         self.inputs, self.ledger, self.address, self.stack, self.note = inputs, ledger, address, stack, note
         self._stop = stack.enter_context(stop_requests())
-        self._starts: LRUCache[object, tuple[Classifier, TrialData]] = LRUCache(_MOST_KEPT)
+        self._starts: LRUCache[object, tuple[Classifier, TrialData]] = LRUCache(_MAX_STARTING_POINTS)
         self._pool: TaskPool | None = None
         self._work_seconds = 0.0
 
     def halted(self, deadline: float | None) -> str | None:
-        return INTERRUPTED if self._stop.is_set() else OUT_OF_TIME if deadline and time.time() > deadline else None
+        """Return why the work must stop, or None if it may continue."""
+        if self._stop.is_set():
+            return INTERRUPTED
+        return OUT_OF_TIME if deadline and time.time() > deadline else None
 
     def score(self, requests: list[Request], deadline: float | None) -> list[list[Outcome | None]]:
-        """None for an episode that there was no time for. All requests advance together, so that they stay paired."""
+        """Return the outcomes of each request, with None for an episode that there was no time for.
+
+        All requests advance together, so that an early stop leaves them the same episodes to be compared on.
+        """
         chunks = [chunk for request in requests for chunk in self._chunks(*request)]
         chunks.sort(key=lambda chunk: chunk.episodes[0].number)
         began = shown = time.monotonic()
@@ -72,15 +77,24 @@ class Scorer:
         return [self.ledger.find(*request) for request in requests]
 
     def _chunks(self, config: Config, episodes: list[Episode]) -> Iterator[_Chunk]:
-        missing = list(itertools.compress(episodes, (not found for found in self.ledger.find(config, episodes))))
+        """Divide the episodes that have no outcome yet into units of work, and add up their estimated time."""
+        outcomes = self.ledger.find(config, episodes)
+        missing = [episode for episode, outcome in zip(episodes, outcomes, strict=True) if not outcome]
         if not missing:
             return
-        if (key := (config.model.model_dump_json(), config.trains_head_only)) not in self._starts:
-            self._starts[key] = starting_point(self.inputs, config)
-        seconds = likely_seconds(config, *self._starts[key], missing[0])
+        start, images = self._starting_point(config)
+        seconds = estimate_seconds(config, start, images, missing[0])
         self._work_seconds += seconds * len(missing)
-        size = HEIGHT if can_stack(config, self._starts[key][0]) else max(1, int(_SECONDS_PER_CHUNK / seconds))
-        yield from (_Chunk(*self._starts[key], config, missing[i : i + size]) for i in range(0, len(missing), size))
+        size = STACK_SIZE if can_stack(config, start) else max(1, int(_SECONDS_PER_CHUNK / seconds))
+        for first in range(0, len(missing), size):
+            yield _Chunk(start, images, config, missing[first : first + size])
+
+    def _starting_point(self, config: Config) -> tuple[Classifier, TrialData]:
+        """Return the same objects for configs with the same model, so that they are sent to Ray only once."""
+        key = config.model.model_dump_json(), config.trains_head_only
+        if key not in self._starts:
+            self._starts[key] = starting_point(self.inputs, config)
+        return self._starts[key]
 
     def _run(self, chunks: list[_Chunk], deadline: float | None) -> Iterator[tuple[_Chunk, list[Outcome]]]:
         def must_stop() -> bool:
@@ -98,12 +112,10 @@ class Scorer:
         if self._pool:
             yield from self._pool.run(run_episodes, chunks, must_stop)
             return
-        # With a Ray worker's threads, an episode has the same roundings wherever it runs.
-        threads, device = torch.get_num_threads(), pick_device(config.train.device)
-        torch.set_num_threads(config.search.cpus_per_worker or 1)
-        try:
-            with torch.random.fork_rng(devices=[]):
-                for chunk in itertools.takewhile(lambda _: not must_stop(), chunks):
-                    yield chunk, run_episodes(*chunk, device=device, must_stop=must_stop)
-        finally:
-            torch.set_num_threads(threads)
+        device = pick_device(config.train.device)
+        # With as many threads as a Ray worker has, an episode gives the same result wherever it runs.
+        with own_threads_and_seed(config.search.cpus_per_worker or 1):
+            for chunk in chunks:
+                if must_stop():
+                    return
+                yield chunk, run_episodes(*chunk, device=device, must_stop=must_stop)

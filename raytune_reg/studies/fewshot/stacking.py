@@ -1,7 +1,7 @@
-"""Many episodes of a plain linear probe in one trainer. A step on 25 feature vectors is nearly all overhead.
+"""Trains many linear-probe episodes in one trainer, because a step on 25 feature vectors is nearly all overhead.
 
 Each episode has its own head, and its own rows of every batch, in the order that it would have alone. The
-optimizers work weight by weight, so the heads never meet.
+optimizers update each weight independently, so the heads do not affect each other.
 """
 
 import numpy as np
@@ -18,47 +18,56 @@ from raytune_reg.training.batches import Batches, TrainingFeatures, order_of
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer, TrialData
 
-HEIGHT = 32
-"""A shorter stack is filled up, so that an episode's roundings do not depend on how many others there are."""
+STACK_SIZE = 32
+"""A smaller stack is padded, so that an episode's rounding errors do not depend on the number of episodes."""
 
 
 def can_stack(config: Config, start: Classifier) -> bool:
-    """Any other method may have weights of its own, or look across a batch."""
+    """Return whether this is a plain linear probe. Other methods may have their own weights, or mix a batch's rows."""
     return isinstance(start, HeadOnly) and list(config.methods) == ["linear_probe"] and not config.train.balance_classes
 
 
-def stacked_trainer(
-    episodes: list[Episode], config: Config, start: Classifier, images: TrialData, device: str
-) -> Trainer:
-    episodes = (episodes + episodes[-1:] * HEIGHT)[:HEIGHT]
-    rows, labels = (np.concatenate([getattr(e, name) for e in episodes]) for name in ("support", "support_labels"))
-    batch_size = HEIGHT * min(config.train.batch_size, len(episodes[0].support))
-    config = config.model_copy(update={"train": config.train.model_copy(update={"batch_size": batch_size})})
-    features = images.val[rows][None]
-    data = TrialData(features, labels, images.val[:0], labels[:0])
-    trainer = Trainer(config, _StackedHeads(start), data, Ranks(torch.device(device)))
-    trainer.batches = _StackedFeatures(features, trainer, [episode.seed for episode in episodes])
-    trainer.objective.weights *= HEIGHT  # the sum of the episodes' mean losses, so that each gets its own gradient
-    return trainer
+class StackedLearner:
+    """Trains up to `STACK_SIZE` episodes of a linear probe at once."""
 
+    def __init__(
+        self, episodes: list[Episode], config: Config, start: Classifier, images: TrialData, device: str
+    ) -> None:
+        self.episodes, self._images = episodes, images
+        padded = episodes + episodes[-1:] * (STACK_SIZE - len(episodes))
+        features = images.val[np.concatenate([episode.support for episode in padded])][None]
+        labels = np.concatenate([episode.support_labels for episode in padded])
+        batch_size = STACK_SIZE * min(config.train.batch_size, len(episodes[0].support))
+        config = config.model_copy(update={"train": config.train.model_copy(update={"batch_size": batch_size})})
+        data = TrialData(features, labels, images.val[:0], labels[:0])
+        self.trainer = Trainer(config, _StackedHeads(start), data, Ranks(torch.device(device)))
+        self.trainer.batches = _StackedFeatures(features, self.trainer, [episode.seed for episode in padded])
+        # Summing the episodes' mean losses gives each head the gradient that it would have alone.
+        self.trainer.objective.weights *= STACK_SIZE
 
-@torch.no_grad()
-def query_logits(trainer: Trainer, place: int, features: Tensor) -> Tensor:
-    (layer,) = trainer.model.head
-    logits = features.to(layer.weight) @ layer.weight.flatten(1).chunk(HEIGHT)[place].T
-    return logits if layer.bias is None else logits + layer.bias.chunk(HEIGHT)[place]
+    @torch.no_grad()
+    def query_logits(self) -> list[Tensor]:
+        """Return the logits of each episode's queries, from its own head."""
+        (layer,), results = self.trainer.model.head, []
+        for position, episode in enumerate(self.episodes):
+            features = torch.tensor(self._images.val[episode.queries]).to(layer.weight)
+            logits = features @ layer.weight.flatten(1).chunk(STACK_SIZE)[position].T
+            if layer.bias is not None:
+                logits += layer.bias.chunk(STACK_SIZE)[position]
+            results.append(logits)
+        return results
 
 
 class _StackedHeads(HeadOnly):
     def __init__(self, one: Classifier) -> None:
         super().__init__(one)
         for parameter in self.parameters():
-            parameter.data = torch.cat([parameter.data] * HEIGHT)
+            parameter.data = torch.cat([parameter.data] * STACK_SIZE)
 
     def forward(self, features: Tensor) -> Outputs:
         (layer,), width = self.head, features.shape[1]
-        logits = features.view(HEIGHT, -1, width) @ layer.weight.view(HEIGHT, -1, width).mT
-        logits = logits if layer.bias is None else logits + layer.bias.view(HEIGHT, 1, -1)
+        logits = features.view(STACK_SIZE, -1, width) @ layer.weight.view(STACK_SIZE, -1, width).mT
+        logits = logits if layer.bias is None else logits + layer.bias.view(STACK_SIZE, 1, -1)
         return Outputs(logits.flatten(0, 1).to(features.dtype), features)
 
 
@@ -68,6 +77,6 @@ class _StackedFeatures(TrainingFeatures):
         self.seeds = seeds
 
     def shuffled(self, settings: TrainSettings, epoch: int, batch_size: int, rows: slice) -> Batches:
-        each = self.views.shape[1] // HEIGHT
-        orders = [order_of(each, seed, epoch, batch_size // HEIGHT) + each * k for k, seed in enumerate(self.seeds)]
+        each = self.views.shape[1] // STACK_SIZE
+        orders = [order_of(each, seed, epoch, batch_size // STACK_SIZE) + each * k for k, seed in enumerate(self.seeds)]
         return ((self.plain(ids), ids) for ids in torch.cat(orders, 1).to(self.device))

@@ -1,4 +1,4 @@
-"""A whole few-shot study: draw the episodes, search if asked, score every space on the same ones."""
+"""Runs a few-shot study: draws the episodes, searches if asked, and scores every space on the same episodes."""
 
 import json
 import time
@@ -32,25 +32,26 @@ from raytune_reg.studies.lineups import slug
 _LAYOUT = score_tables.Layout("Accuracy", "shots", "Shots", "episodes", "margin", "95% interval", decimals=2)
 _CLOSING_SECONDS = 3.0
 _SHARE_FOR_SEARCHES = 0.5
-"""Of a time budget."""
+"""The share of a time budget that the searches may use."""
 
 
 @dataclass(frozen=True)
 class FewShot:
-    """What `fewshot` returns."""
+    """The scores of a few-shot study. `fewshot` returns one."""
 
     folder: str
     table: pd.DataFrame
     """A row for each space and number of shots: the `mean` accuracy ± `margin` is its 95% interval."""
     episodes: pd.DataFrame = field(repr=False)
-    """A row for each of those and each episode."""
+    """A row for each space, number of shots and episode."""
     summary: dict[str, Any] = field(repr=False)
     halted: str | None
 
     def __str__(self) -> str:
-        diverged = self.episodes["diverged"].sum()
-        warning = f"\n\n{diverged:,} episodes diverged, and count as chance. Try a lower train.lr." * bool(diverged)
-        return score_tables.markdown(self.table, _LAYOUT) + warning
+        text = score_tables.markdown(self.table, _LAYOUT)
+        if diverged := self.episodes["diverged"].sum():
+            text += f"\n\n{diverged:,} episodes diverged, and count as chance. Try a lower train.lr."
+        return text
 
 
 def run_study(
@@ -69,8 +70,9 @@ def run_study(
     draws.samples.refuse_unreadable()
     spaces = {name: adapt_space(space, draws.samples) for name, space in spaces.items()}
     inputs = Inputs(first, draws.samples, classes=[f"way {way}" for way in range(protocol.ways)])
-    for config in (config for s in spaces.values() for config in (s.corners() if s.trials > 1 else [s.default])):
-        inputs.model(config)
+    for space in spaces.values():
+        for config in space.corners() if space.trials > 1 else [space.default]:
+            inputs.model(config)  # so that a bad model is reported before anything is written
     deadline = first.search.time_budget and started + first.search.time_budget - _CLOSING_SECONDS
 
     with run_folder.claim_out(out, check) as store:
@@ -83,7 +85,7 @@ def run_study(
         # Only the episodes that every space has run are a fair comparison.
         common = [number for number in range(protocol.episodes) if all(outcomes[number] for outcomes in found)]
         if not common:
-            note(f"Stopped ({halted}) before an episode had ended for every space. Add --resume to go on.")
+            note(f"Stopped ({halted}) before an episode had ended for every space. Add --resume to continue.")
             raise KeyboardInterrupt if halted == INTERRUPTED else SearchFailed(f"{store.address}: no table yet.")
         episodes = pd.DataFrame(
             {"space": name, "shots": shots, "episode": number, **outcome.model_dump()}
@@ -117,9 +119,9 @@ def _choose_configs(
     deadline: float | None,
     note: Callable[[str], None],
 ) -> tuple[dict[tuple[str, int], Config], bool]:
-    """For each space and number of shots. Also whether every search ran to its end."""
+    """Return the config for each space and number of shots, and whether every search ran to its end."""
     configs = {(name, shots): spaces[name].default for shots in protocol.shots for name in spaces}
-    searched, whole, began = [row for row in configs if spaces[row[0]].trials > 1], True, time.time()
+    searched, complete, began = [row for row in configs if spaces[row[0]].trials > 1], True, time.time()
     for name, shots in configs:
         folder = f"configs/{slug(name)}/{shots}-shot"
         if (name, shots) in searched:
@@ -129,18 +131,18 @@ def _choose_configs(
             configs[name, shots], history = search_space(
                 spaces[name], draws.episodes["search", shots], scorer, ends, note
             )
-            whole &= not history.halted
+            complete &= not history.halted
             trials = tables.trials_table(history, spaces[name].searched_keys)
             store.write(f"{folder}/{run_folder.TRIALS}", tables.to_parquet(trials))
         store.write(f"{folder}/best.yaml", dump_yaml(configs[name, shots].training_tree()).encode())
-    return configs, whole
+    return configs, complete
 
 
 def _summarize(episodes: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    for shots, alike in episodes.set_index("episode").groupby("shots", sort=False):
+    for shots, group in episodes.set_index("episode").groupby("shots", sort=False):
         reference = None
-        for space, own in alike.groupby("space", sort=False):
+        for space, own in group.groupby("space", sort=False):
             scores = own["accuracy"]
             figures = {"episodes": len(own), "mean": scores.mean(), "margin": statistics.margin(scores)}
             figures |= {"seconds": own["seconds"].sum(), **statistics.paired(scores, reference, "episodes")}
