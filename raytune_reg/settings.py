@@ -192,6 +192,7 @@ class SearchSettings(Settings):
     starts: list[dict[str, JsonValue]] = Field(default=[])
     plan: Annotated[PlanSettings | None, BeforeValidator(_switch_to_block)] = None
     finish: Annotated[FinishSettings | None, BeforeValidator(_switch_to_block)] = None
+    select_by: Literal["posterior", "labels"] = "posterior"
     prune: bool = True
     grace_epochs: Count | None = None
     reduction: Annotated[int, Field(ge=2)] = 4

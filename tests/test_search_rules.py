@@ -144,5 +144,5 @@ def test_a_small_space_is_used_up_with_no_config_twice():
     ],
 )
 def test_a_machine_is_filled_unasked(node, device, asked, trials, expected):
-    plan = resources._plan(SearchSettings(**asked), device, [node], trials, may_grow=False)
+    plan = resources.allocate(SearchSettings(**asked), device, [node], trials, may_grow=False)
     assert (plan.concurrency, plan.cpus, plan.gpus) == expected

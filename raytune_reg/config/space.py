@@ -42,6 +42,15 @@ class Space:
     def trials(self) -> int:
         return self.default.search.trials if self.dimensions else 1
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the time budget alone decides how many trials run. `trials` is then only a usual number."""
+        search = self.default.search
+        return (
+            bool(self.dimensions and search.time_budget and not search.stages)
+            and "trials" not in search.model_fields_set
+        )
+
     def at(self, params: Params) -> Point:
         """The point with these params, and the default for each one left out."""
         return self.draw(lambda dimension: params.get(dimension.name, dimension.default))

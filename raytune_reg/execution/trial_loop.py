@@ -53,6 +53,7 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
                 saved = writer.submit(_save, trainer, files, checkpoint, resumable=epoch < last and not partial)
                 val = trainer.validate()
                 saved.result()
+            against_labels, against_posterior = val.scores.to_bytes()
             yield EpochDone(
                 trial=job.trial,
                 epoch=epoch,
@@ -61,7 +62,8 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
                 checkpoint=checkpoint,
                 partial=partial,
                 metric=job.config.train.metric,
-                val_scores=val.scores.to_bytes(),
+                val_scores=against_labels,
+                val_posterior_scores=against_posterior,
                 relabelled=trainer.objective.relabelled(),
             )
         if halt:

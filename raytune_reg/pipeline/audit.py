@@ -9,7 +9,7 @@ from raytune_reg.pipeline.plan import Plan
 
 def audit_run(plan: Plan, inputs: Inputs, note: Callable[[str], None]) -> LabelAudit | None:
     """Audit the train and val labels together. Return None if that would take too much of the time budget."""
-    if not plan.budget.affords_audit(plan.space):
+    if not plan.affords_audit:
         note("The time budget is too short to audit the labels as well, so there will be no label_issues.csv.")
         return None
     audit = inputs.audit(plan.space.default, TRAIN_AND_VAL)

@@ -129,12 +129,6 @@ class Inputs:
 
         return self._once(config, ("audit", splits, mirrors), run_audit)
 
-    def relabelling_scores(self, new_labels: dict[int, int]) -> dict[str, float]:
-        """Count how many of a method's new labels are the true ones behind injected noise."""
-        right = sum(int(self.samples.true_train_labels[row] == label) for row, label in new_labels.items())
-        scores = {"changed": float(len(new_labels)), "right": float(right)}
-        return scores | {"precision": right / len(new_labels)} if new_labels else scores
-
     def embedder(self, config: Config) -> Embedder:
         return self._once(config, "embedder", lambda: Embedder(self.model(config), self.device))
 

@@ -46,6 +46,7 @@ class Plan:
     space: Space
     """With nothing left open."""
     budget: Budget
+    affords_audit: bool
 
 
 def plan_run(
@@ -65,7 +66,8 @@ def plan_run(
             note("The plan knows only this machine's speed. Pin --model, --image-size and --trials for the cluster.")
         space = _Planner(space, inputs, budget, note).plan()
     inputs.prepare(space)
-    return Plan(space, budget.with_limit(space.default.search.time_budget))
+    budget = budget.with_limit(space.default.search.time_budget)
+    return Plan(space, budget, budget.affords_audit(space))
 
 
 def _with_earlier_plan(space: Space, earlier: dict[str, Any]) -> Space:

@@ -170,10 +170,9 @@ class _Progress:
     def _status(self) -> str:
         history, limit, left = self.history, self.coordinator.trial_limit, self._seconds_left()
         done = f"{history.epochs_trained} epochs"
-        if limit > 1:
-            done = (
-                f"{sum(bool(trial.end) for trial in history.trials)}/{max(limit, len(history.trials))} trials, {done}"
-            )
+        if limit != 1:
+            ended = sum(bool(trial.end) for trial in history.trials)
+            done = f"{ended}/{max(limit, len(history.trials))} trials, {done}" if limit else f"{ended} trials, {done}"
         if is_finished(self.coordinator):
             return done
         return f"{done}, about {_clock(left)} left" if left else "Starting"

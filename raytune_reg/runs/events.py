@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from raytune_reg.settings import Metric
-from raytune_reg.tasks.val_scores import ValScores
+from raytune_reg.tasks.val_scores import POSTERIOR_SCORE, ValScores
 
 FORMAT_VERSION = 4
 
@@ -58,7 +58,8 @@ class EpochDone(_Event):
     """A copy that follows from `EpochsShared`. The checkpoint is another trial's."""
     metric: Metric = "accuracy"
     val_scores: bytes = b""
-    """See `ValScores.to_bytes`."""
+    val_posterior_scores: bytes = b""
+    """For both, see `ValScores.to_bytes`."""
     relabelled: dict[int, int] | None = Field(default=None, exclude=True)
     """New labels by image id, on their way to the driver. They are not stored."""
 
@@ -68,12 +69,18 @@ class EpochDone(_Event):
         return self.metrics.get(f"val/{self.metric}")
 
     @property
+    def merit(self) -> float:
+        """The score by which the best epoch and the winner are chosen."""
+        return self.metrics.get(POSTERIOR_SCORE, self.score or 0.0)
+
+    @property
     def soft_score(self) -> float | None:
-        return self.metrics.get(f"val/soft_{self.metric}", self.score)
+        """The score by which trials are pruned. It has no ties, and varies less than the metric."""
+        return self.metrics.get(POSTERIOR_SCORE, self.metrics.get(f"val/soft_{self.metric}", self.score))
 
     @property
     def image_scores(self) -> ValScores:
-        return ValScores.from_bytes(self.metric, self.val_scores)
+        return ValScores.from_bytes(self.metric, self.val_scores, self.val_posterior_scores)
 
 
 class EpochsShared(_Event):

@@ -1,5 +1,6 @@
 """The state of a search, as it follows from the journal's events."""
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from raytune_reg.settings import Metric, TrainSettings
 
 def _merit(epoch: EpochDone) -> tuple[float, int]:
     # A small val split ties often, and of two equal scores the longer-trained model is the safer.
-    return epoch.score or 0.0, 0 if epoch.partial else epoch.epoch
+    return epoch.merit, 0 if epoch.partial else epoch.epoch
 
 
 @dataclass(eq=False)
@@ -38,6 +39,20 @@ class Trial:
     @property
     def failed(self) -> bool:
         return self.end is not None and self.end.status == "failed"
+
+    @property
+    def pruned(self) -> bool:
+        return self.end is not None and self.end.status == "pruned"
+
+    @property
+    def epochs_left(self) -> int:
+        return self.planned_epochs - len(self.epochs)
+
+    def copy(self) -> "Trial":
+        """Return a trial whose list of epochs can grow without changing this one's."""
+        copied = copy.copy(self)
+        copied.epochs = list(self.epochs)
+        return copied
 
     @property
     def score(self) -> float | None:

@@ -1,95 +1,66 @@
-"""Finds the epochs that a trial need not compute, because another has computed them with the same bits.
+"""Finds the epochs that a trial need not compute, because another trial has computed them with the same bits.
 
-Trials of a search share a seed. Two of them are identical for as long as the same settings are in effect,
-and each method says which of its own are, so nothing here knows a method.
+All trials of a search share a seed, so two of them are identical for as long as the same settings are in effect.
 """
 
-import random
-from collections import defaultdict
-from contextlib import suppress
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable
 
-from raytune_reg.config.schema import Config, parse_config
-from raytune_reg.config.space import Space
-from raytune_reg.errors import UserError
+from raytune_reg.config.schema import Config
 from raytune_reg.runs.events import EpochDone, EpochsShared
 from raytune_reg.runs.history import History, Trial
+from raytune_reg.search.onsets import act_alike, common_epochs, start_alike
 
 MOST_FORK_POINTS = 6
-_SCOUTS = 200
 
 
-class Sharing:
-    def __init__(self, space: Space, history: History) -> None:
-        self.space = space
-        self.history = history
-        self._configs: dict[int, Config] = {}
+class PrefixSharing:
+    def __init__(self, history: History, likely_configs: Callable[[Trial], list[Config]]) -> None:
+        """`likely_configs` gives a sample of the configs that may later want to start from a trial's epochs."""
+        self._history = history
+        self._likely_configs = likely_configs
+        self._common: Counter[tuple[int, int]] = Counter()
         self._followers: dict[int, tuple[int, list[Config]]] = {}
-        self._worth: dict[str, int] = defaultdict(int)
-
-    def config(self, trial: Trial) -> Config:
-        if trial.number not in self._configs:
-            self._configs[trial.number] = parse_config(trial.start.config)
-        return self._configs[trial.number]
+        self._savings: dict[int, Counter[str]] = {}
 
     def longest_offer(self, trial: Trial) -> EpochsShared | None:
-        """The longest run of its next epochs that is on record."""
-        config, done = self.config(trial), len(trial.epochs)
-        others = (other for other in self.history.trials if len(other.epochs) > done and not other.failed)
-        last, source = max(((self._common_epochs(config, other), other.number) for other in others), default=(0, 0))
+        """Find the longest run of the trial's next epochs that is on record."""
+        done = len(trial.epochs)
+        others = (other for other in self._history.trials if len(other.epochs) > done and not other.failed)
+        last, source = max(((self._common_epochs(trial, other), other.number) for other in others), default=(0, 0))
         if last <= done:
             return None
-        scalars = config.method_scalars()
+        scalars = trial.config.method_scalars()
         return EpochsShared(trial=trial.number, source=source, first=done + 1, last=last, scalars=scalars)
 
     def is_about_to_repeat(self, trial: Trial, runner: Trial) -> bool:
         """Whether the epoch that the runner is computing is likely to be this trial's next one too."""
-        config, done = self.config(trial), len(runner.epochs)
-        if done != len(trial.epochs) or not _start_alike(config, self.config(runner)):
+        done = len(runner.epochs)
+        if done < len(trial.epochs) or not start_alike(trial.config, runner.config):
             return False
         latest = runner.epochs[-1].metrics if done else {}
-        alike_so_far = self._common_epochs(config, runner) == done
-        return alike_so_far and _act_alike(config, self.config(runner), done + 1, latest)
+        alike_so_far = done == len(trial.epochs) == self._common_epochs(trial, runner)
+        return alike_so_far and act_alike(trial.config, runner.config, done + 1, latest)
 
-    def weigh_fork_point(self, trial: Trial, epoch: EpochDone) -> None:
-        """Random configs follow each trial. Those that leave it at this epoch would start from the one before."""
-        config = self.config(trial)
+    def note_epoch(self, trial: Trial, epoch: EpochDone) -> None:
+        """Count the likely configs that would leave the trial at this epoch, and so start from the one before."""
         if trial.number not in self._followers:
-            self._followers[trial.number] = 0, [scout for scout in self._scouts if _start_alike(scout, config)]
-        done, staying = self._followers[trial.number]
+            alike = [config for config in self._likely_configs(trial) if start_alike(config, trial.config)]
+            self._followers[trial.number], self._savings[trial.number] = (0, alike), Counter()
+        done, followers = self._followers[trial.number]
         for each in [*trial.epochs[done : epoch.epoch - 1], epoch]:
-            before, staying = staying, [s for s in staying if _act_alike(s, config, each.epoch, each.metrics)]
-        self._followers[trial.number] = epoch.epoch, staying
-        if saved_epochs := (len(before) - len(staying)) * (epoch.epoch - 1):
-            self._worth[trial.epochs[epoch.epoch - 2].checkpoint] += saved_epochs
+            staying = [config for config in followers if act_alike(config, trial.config, each.epoch, each.metrics)]
+            if saved_epochs := (len(followers) - len(staying)) * (each.epoch - 1):
+                self._savings[trial.number][trial.epochs[each.epoch - 2].checkpoint] += saved_epochs
+            followers = staying
+        self._followers[trial.number] = epoch.epoch, followers
 
-    def fork_points(self) -> list[str]:
-        """The checkpoints that would save trials to come the most epochs."""
-        return sorted(self._worth, key=self._worth.__getitem__, reverse=True)[:MOST_FORK_POINTS]
+    def fork_points(self, trunks: Iterable[Trial]) -> list[str]:
+        """Choose those of the trunks' checkpoints that would save later trials the most epochs."""
+        savings = sum((self._savings.get(trunk.number, Counter()) for trunk in trunks), Counter[str]())
+        return [checkpoint for checkpoint, _ in savings.most_common(MOST_FORK_POINTS)]
 
-    @cached_property
-    def _scouts(self) -> list[Config]:
-        chance, scouts = random.Random(0), []
-        for _ in range(_SCOUTS):
-            with suppress(UserError):
-                scouts.append(self.space.draw(lambda dimension: dimension.at(chance.random())).config())
-        return scouts
-
-    def _common_epochs(self, config: Config, other: Trial) -> int:
-        theirs = self.config(other)
-        if not _start_alike(config, theirs):
-            return 0
-        differing = (e.epoch for e in other.epochs if not _act_alike(config, theirs, e.epoch, e.metrics))
-        return next(differing, len(other.epochs) + 1) - 1
-
-
-def _start_alike(one: Config, other: Config) -> bool:
-    return one.train == other.train and one.model == other.model and one.methods.keys() == other.methods.keys()
-
-
-def _act_alike(one: Config, other: Config, epoch: int, metrics: dict[str, float]) -> bool:
-    for name, settings in one.methods.items():
-        own = {key.removeprefix(f"{name}/"): value for key, value in metrics.items() if key.startswith(f"{name}/")}
-        if settings.in_effect(epoch, own) != other.methods[name].in_effect(epoch, own):
-            return False
-    return True
+    def _common_epochs(self, trial: Trial, other: Trial) -> int:
+        pair, curve = (trial.number, other.number), [epoch.metrics for epoch in other.epochs]
+        self._common[pair] = common_epochs(trial.config, other.config, curve, self._common[pair])
+        return self._common[pair]

@@ -12,6 +12,8 @@ from raytune_reg.settings import Metric
 from raytune_reg.tasks import metrics
 from raytune_reg.tasks.task import Task
 
+POSTERIOR_SCORE = "val/posterior_score"
+
 _SOFTNESS = 0.25
 
 
@@ -21,24 +23,34 @@ class ValScores:
     exact: NDArray[np.float64]
     """Their mean is the metric. For accuracy each is 0 or 1, and otherwise a pseudo-value."""
     soft: NDArray[np.float64]
-    """Their mean varies less than the metric, so it is better to choose by."""
+    """Their mean varies less than the metric, so it is better to compare by."""
+    posterior: NDArray[np.float64] | None = None
+    """The agreement with each image's likely true class, in a search that selects by that."""
 
     def __len__(self) -> int:
         return len(self.exact)
 
-    def to_bytes(self) -> bytes:
-        """For accuracy, a byte for each image: its soft score, which is 128 or more where the prediction is right."""
-        if self.metric == "accuracy":
-            return (255 * self.soft).round().astype(np.uint8).tobytes()
-        return self.exact.astype(np.float32).tobytes()
+    @property
+    def merits(self) -> NDArray[np.float64]:
+        """The scores whose mean decides the winner."""
+        return self.exact if self.posterior is None else self.posterior
+
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        """Return the scores against the labels, and those against the posterior.
+
+        For accuracy, each is a byte for each image. The soft score's is 128 or more where the prediction is right.
+        """
+        if self.metric != "accuracy":
+            return self.exact.astype(np.float32).tobytes(), b""
+        return _as_levels(self.soft), b"" if self.posterior is None else _as_levels(self.posterior)
 
     @classmethod
-    def from_bytes(cls, metric: Metric, stored: bytes) -> "ValScores":
-        if metric == "accuracy":
-            levels = np.frombuffer(stored, np.uint8)
-            return cls(metric, (levels >= 128).astype(float), levels / 255)
-        values = np.frombuffer(stored, np.float32).astype(float)
-        return cls(metric, values, values)
+    def from_bytes(cls, metric: Metric, stored: bytes, posterior: bytes = b"") -> "ValScores":
+        if metric != "accuracy":
+            values = np.frombuffer(stored, np.float32).astype(float)
+            return cls(metric, values, values)
+        levels, against_posterior = (np.frombuffer(each, np.uint8) for each in (stored, posterior))
+        return cls(metric, (levels >= 128).astype(float), levels / 255, against_posterior / 255 if posterior else None)
 
 
 class Validation(NamedTuple):
@@ -47,7 +59,8 @@ class Validation(NamedTuple):
     """By their tags in TensorBoard."""
 
 
-def validate(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Validation:
+def validate(task: Task, metric: Metric, logits: Tensor, labels: Tensor, posterior: Tensor | None = None) -> Validation:
+    """`posterior` holds the probability of each true class for each image. It applies to accuracy alone."""
     logits = logits.cpu()
     if not len(labels):
         return Validation(ValScores.from_bytes(metric, b""), {})
@@ -55,16 +68,18 @@ def validate(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Vali
     if metric != "accuracy":
         values = metrics.pseudo_values(task, metric, logits, labels).numpy()
         return Validation(ValScores(metric, values, values), scalars)
-    scores = ValScores.from_bytes(metric, _soft_accuracy_levels(task, logits, labels).numpy().tobytes())
-    return Validation(scores, scalars | {"val/soft_accuracy": float(scores.soft.mean())})
+    # Near misses count in part, so the means vary less than accuracy. The scores are bounded, so wrong labels cannot
+    # dominate them as they do a loss. The logits are scaled by their spread, so confidence earns nothing.
+    temperature = _SOFTNESS * logits.var(1).mean().sqrt().clamp(min=1e-12)
+    levels = (255 * (task.margins(logits, labels) / temperature).sigmoid()).round()
+    levels = torch.where(task.is_right(logits, labels), levels.clamp(min=128), levels.clamp(max=127)).byte()
+    agreement = b"" if posterior is None else _as_levels(((logits / temperature).softmax(1) * posterior).sum(1).numpy())
+    scores = ValScores.from_bytes(metric, levels.numpy().tobytes(), agreement)
+    scalars["val/soft_accuracy"] = float(scores.soft.mean())
+    if scores.posterior is not None:
+        scalars[POSTERIOR_SCORE] = float(scores.posterior.mean())
+    return Validation(scores, scalars)
 
 
-def _soft_accuracy_levels(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
-    """A sigmoid of each label's margin, from 0 to 255.
-
-    Near misses count in part, so the mean varies less than accuracy. It is bounded, so wrong labels cannot
-    dominate it as they do a loss. Margins are relative to the logits' spread, so confidence earns nothing.
-    """
-    spread = logits.var(1).mean().sqrt().clamp(min=1e-12)
-    levels = (255 * (task.margins(logits, labels) / (_SOFTNESS * spread)).sigmoid()).round()
-    return torch.where(task.is_right(logits, labels), levels.clamp(min=128), levels.clamp(max=127)).byte()
+def _as_levels(scores: NDArray[np.floating]) -> bytes:
+    return (255 * scores).round().astype(np.uint8).tobytes()

@@ -32,11 +32,13 @@ def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[flo
     Each bootstrap sample picks its own best candidate, which is then scored on the images that it left out.
     """
     rng, count = np.random.default_rng(0), len(winner)
-    right = np.array([each.exact for each in [winner, *rivals[:: len(rivals) // _MOST_RIVALS + 1]]], np.float32)
+    candidates = [winner, *rivals[:: len(rivals) // _MOST_RIVALS + 1]]
+    right = np.array([each.exact for each in candidates], np.float32)
+    merits = np.array([each.merits for each in candidates], np.float32)
     draws = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.float32)
     is_accuracy = winner.metric == "accuracy"
-    ties_broken = draws @ right.T + rng.random((_RESAMPLES, len(right))) / 2 * is_accuracy
-    left_out, best = draws == 0, right[right.sum(1).argmax()]
+    ties_broken = draws @ merits.T + rng.random((_RESAMPLES, len(right))) * (1e-3 if is_accuracy else 0)
+    left_out, best = draws == 0, right[merits.sum(1).argmax()]
     optimism = ((best - right[ties_broken.argmax(1)]) * left_out).sum() / max(1, left_out.sum())
     score = float(np.clip(right[0].mean(dtype=float) - max(0.0, optimism), 0, 1))
     # Wilson's interval, which stays sound at 100% and for a handful of images. Another metric counts as an

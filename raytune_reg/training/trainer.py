@@ -50,6 +50,8 @@ class TrialData:
     memos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What methods have worked out about these images, for each model."""
     probe: Probe | None = None
+    val_posterior: Tensor | None = None
+    """The audit's probability of each true class for each val image, if the search selects by it."""
 
     def by_file_name(self) -> "TrialData":
         """For pickling to a process on this machine, which then maps the same cache files."""
@@ -137,7 +139,8 @@ class Trainer:
         part = forward.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
-        return val_scores.validate(self.model.task, self.settings.metric, logits, torch.tensor(self.data.val_labels))
+        labels, posterior = torch.tensor(self.data.val_labels), self.data.val_posterior
+        return val_scores.validate(self.model.task, self.settings.metric, logits, labels, posterior)
 
     @property
     def result_model(self) -> Classifier:

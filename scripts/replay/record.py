@@ -26,7 +26,7 @@ from raytune_reg.features.embedder import Features
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
 from raytune_reg.pipeline.inputs import TRAIN, Inputs, load_inputs
-from raytune_reg.search.prefix_sharing import _act_alike as act_alike
+from raytune_reg.search.onsets import act_alike, late_dimensions
 from raytune_reg.training import forward, hardware
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
@@ -38,17 +38,15 @@ def draw_grid(space: Space, trunks: int, branches: int, seed: int) -> list[Param
     """Each side of the grid is a Latin hypercube sample that starts with the default."""
     rng = np.random.default_rng(seed)
 
-    def acts_late(dimension: Range | Choice) -> bool:
-        changed = (space.at({dimension.name: value}).config() for value in dimension.samples())
-        return all(act_alike(config, space.default, 1, {}) for config in changed)
-
     def values(dimension: Range | Choice, count: int) -> list[float]:
         spread = [dimension.at((index + 0.5) / count) for index in range(count)]
         others = sorted(spread, key=lambda value: abs(value - dimension.default))[1:]
         return [dimension.default, *rng.permutation(others).tolist()]
 
     def side(late: bool, count: int) -> list[Params]:
-        columns = {each.name: values(each, count) for each in space.dimensions if acts_late(each) == late}
+        columns = {
+            each.name: values(each, count) for each in space.dimensions if (each.name in late_dimensions(space)) == late
+        }
         return [{name: column[row] for name, column in columns.items()} for row in range(count)]
 
     early, late = side(False, trunks), side(True, branches)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,13 @@ class Table:
     features: NDArray[np.float32]
     """[training and then held-out images, width]: what the probe reads, with the middle stages' features first."""
     feature_widths: list[int]
+
+    def predictions(self, *, averaged: bool) -> NDArray[np.int64]:
+        return self._predictions[averaged]
+
+    @cached_property
+    def _predictions(self) -> list[NDArray[np.int64]]:
+        return [self.logits.argmax(2), self.averaged_logits.argmax(2)]
 
     def save(self, file: Path) -> None:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

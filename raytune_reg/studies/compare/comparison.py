@@ -126,7 +126,7 @@ def _plan_entries(
         plan = plan_run(space, run.space, inputs[key], Budget(inputs[key], time.time(), share), address, note)
         audit = inputs[key].audit(plan.space.default, TRAIN_AND_VAL) if plan.space.default.needs_probe else None
         entries.append(
-            _Entry(cell, inputs[key], Plan(plan.space, replace(plan.budget, started=started, limit=limit)), audit)
+            _Entry(cell, inputs[key], replace(plan, budget=replace(plan.budget, started=started, limit=limit)), audit)
         )
     if len({entry.plan.space.default.train.metric for entry in entries}) > 1:
         raise UserError("train.metric: differs between the spaces. Give all one value with --set.")

@@ -1,0 +1,36 @@
+"""One draw from a table: a val split with wrong labels, and the remaining held-out images as the test split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from table import Table
+from torch import Tensor
+
+from raytune_reg.audit.labels import audit_labels
+from raytune_reg.pipeline.noise import flip_labels
+
+
+@dataclass(frozen=True)
+class Draw:
+    seed: int
+    val_logits: Tensor
+    """[rows, val images, classes]"""
+    val_labels: Tensor
+    val_posterior: Tensor
+    test_accuracy: NDArray[np.float64]
+    """For each row."""
+
+
+def draw_split(table: Table, seed: int, val_size: int, noise: float, *, averaged: bool = False) -> Draw:
+    """`noise` is the share of val labels to flip, beyond any real wrong labels that the table has."""
+    rng, trained = np.random.default_rng(seed), len(table.train_labels)
+    val, test = np.split(rng.permutation(len(table.true_labels)), [val_size])
+    logits = table.averaged_logits if averaged else table.logits
+    labels = flip_labels(table.given_labels[val], noise, logits.shape[2], rng)
+    features = torch.from_numpy(table.features[np.r_[:trained, trained + val]]).split(table.feature_widths, 1)
+    audit = audit_labels(features, torch.from_numpy(np.r_[table.train_labels, labels]), logits.shape[2])
+    right = table.predictions(averaged=averaged)[:, test] == table.true_labels[test]
+    val_logits = torch.from_numpy(logits[:, val]).float()
+    return Draw(seed, val_logits, torch.from_numpy(labels), audit.posterior[trained:], right.mean(1))
