@@ -157,7 +157,6 @@ class TrainSettings(Settings):
     weight_decay: NonNegative = 0.0
     schedule: Literal["step", "cosine", "one_cycle", "constant"] = "step"
     layer_decay: Portion = 1.0
-    average_weights: bool = False
     metric: Metric = "accuracy"
     patience: Count | None = None
     balance_classes: bool = False

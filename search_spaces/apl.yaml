@@ -13,6 +13,3 @@ methods:
   apl:
     active_weight: {choice: [1, 10, 100], default: 1} # on normalized cross-entropy
     passive_weight: {choice: [0.1, 1, 10], default: 1} # on reverse cross-entropy
-
-search:
-  trials: 20

@@ -12,6 +12,3 @@ train:
 methods:
   dac:
     warmup_epochs: {choice: [3, 5, 8, 10, 15], default: 5} # after these, the model may decline an image
-
-search:
-  trials: 20

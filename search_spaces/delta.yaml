@@ -13,6 +13,3 @@ methods:
   delta:
     weight: {loguniform: [0.001, 1], default: 0.01}
     attention: true # hold most firmly the channels that matter for these classes
-
-search:
-  trials: 20

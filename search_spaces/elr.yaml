@@ -13,6 +13,3 @@ methods:
   elr:
     momentum: {choice: [0.5, 0.7, 0.9, 0.99], default: 0.7} # of each image's running prediction
     weight: {loguniform: [0.05, 10], default: 3} # RegSL's appendix stops at 0.7; ELR's authors use 1 to 7
-
-search:
-  trials: 20

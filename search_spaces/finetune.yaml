@@ -16,6 +16,3 @@ train:
   augment:
     crop: true
     flip: true # false where left and right differ, as in X-rays and writing
-
-search:
-  trials: 20

@@ -14,6 +14,3 @@ methods:
     q: {choice: [0.4, 0.8, 1], default: 0.8} # the higher, the less an unlikely label pulls
     truncate_epoch: {choice: [3, 5, 8, 10, 13], default: 5} # from here, unlikely labels are left out; null: never
     threshold: 0.5
-
-search:
-  trials: 20

@@ -13,6 +13,3 @@ methods:
   l2sp:
     weight: {loguniform: [0.001, 1], default: 0.1} # on the backbone's squared distance
     head_weight: 0.01
-
-search:
-  trials: 20

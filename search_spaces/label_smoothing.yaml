@@ -12,6 +12,3 @@ train:
 methods:
   label_smoothing:
     amount: {uniform: [0.01, 0.5], default: 0.1} # the share of each target that is spread over all classes
-
-search:
-  trials: 20

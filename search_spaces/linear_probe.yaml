@@ -12,6 +12,3 @@ train:
 
 methods:
   linear_probe: {}
-
-search:
-  trials: 20

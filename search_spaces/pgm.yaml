@@ -13,6 +13,3 @@ methods:
   pgm:
     radius: {loguniform: [0.05, 10], default: 1}
     norm: frobenius # or mars
-
-search:
-  trials: 20

@@ -2,7 +2,8 @@
 #
 # Copy this file and edit it. Any value may be a distribution:
 #   {uniform: [low, high]}   {loguniform: [low, high]}   {int: [low, high]}   {choice: [a, b, c]}
-# Trial 0 takes each `default`. docs/config.md lists every key.
+# Trial 0 takes each `default`. The search runs 20 trials or, with --time-budget, as many as fit.
+# docs/config.md lists every key.
 
 model:
   # The learning rate and radii below suit torchvision's weights. Other weights need other values.
@@ -26,6 +27,3 @@ methods:
     # From this epoch, a prediction surer than the threshold replaces the label. null: never.
     correct_epoch: {choice: [5, 8, 10, 13, 15], default: 10}
     threshold: 0.9
-
-search:
-  trials: 20

@@ -13,6 +13,3 @@ methods:
   sat:
     start_epoch: {choice: [3, 5, 8, 10, 13], default: 3} # from here, labels drift towards the predictions
     momentum: {choice: [0.6, 0.8, 0.9, 0.99], default: 0.8} # the higher, the slower
-
-search:
-  trials: 20

@@ -13,6 +13,3 @@ methods:
   sce:
     forward_weight: {choice: [0.01, 0.1, 0.5, 1], default: 0.1} # on ordinary cross-entropy
     log_zero: {choice: [-2, -4, -6, -8], default: -4} # the lower, the more the robust reverse term counts
-
-search:
-  trials: 20

@@ -2,7 +2,8 @@
 #
 # Copy this file and edit it. Any value may be a distribution:
 #   {uniform: [low, high]}   {loguniform: [low, high]}   {int: [low, high]}   {choice: [a, b, c]}
-# Trial 0 takes each `default`. docs/config.md lists every key.
+# Trial 0 takes each `default`. The search runs 20 trials or, with --time-budget, as many as fit.
+# docs/config.md lists every key.
 
 model:
   name: resnet18.tv_in1k
@@ -20,6 +21,3 @@ methods:
     temperature: {loguniform: [0.5, 10], default: 1} # softens both heads' predictions
     weight: {loguniform: [0.1, 10], default: 1} # λ: how hard the second head teaches
     divergence: kl # or mse
-
-search:
-  trials: 20

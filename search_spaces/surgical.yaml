@@ -12,6 +12,3 @@ train:
 methods:
   surgical:
     block: {choice: [1, 2, 3, 4, auto], default: auto} # one of four stages, or rates set by the gradients
-
-search:
-  trials: 20

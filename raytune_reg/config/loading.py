@@ -50,6 +50,9 @@ def load_space(source: Source, overrides: Mapping[str, Any]) -> Space:
         space = Space(tree)
         path = space.default.data.path
         if defaults := DEMO_SETTINGS if path is None else _PAPER_SPLITS.get(path.lower()):
+            search = space.default.search
+            if path is None and not (search.plan or search.time_budget):  # the demo's budget is not time to fill
+                defaults = defaults | {"search.trials": search.trials}
             for key, value in defaults.items():
                 tree = _assign(tree, key.split("."), value, replace=False)
             space = Space(tree)

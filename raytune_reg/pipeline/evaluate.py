@@ -1,10 +1,9 @@
 """The evaluate stage: calibrates the final model and scores it. Only this stage reads the test split."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from raytune_reg.audit.findings import LabelAudit
@@ -62,23 +61,22 @@ def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -
 
 def _val_estimates(selection: Selection, history: History) -> dict[str, Any]:
     """Correct the winner's val score, and its gain over the default config, for the luck of being chosen."""
-    figures: dict[str, Any] = dict.fromkeys(["val_estimate", "val_interval", "gain", "gain_interval"])
-    if not len(scores := selection.winner.val_scores):
+    keys = "val_estimate", "val_interval", "gain", "gain_interval", "posterior_gain", "posterior_gain_interval"
+    figures: dict[str, Any] = dict.fromkeys(keys)
+    if not len(winner := selection.winner.val_scores):
         return figures
     trials = [trial for trial in history.trials if not trial.failed]
     rivals = [e.image_scores for trial in trials for e in trial.contenders if e.val_scores and not e.shared]
-    score = float(scores.exact.mean())
+    rivals += selection.other_candidates
     if history.metric == "accuracy":
-        figures["val_accuracy"] = score
-    estimate, *interval = val_statistics.corrected_score(scores, [*rivals, *selection.other_candidates])
-    figures |= {"val_estimate": estimate, "val_interval": interval}
+        figures["val_accuracy"] = float(winner.exact.mean())
+    figures["val_estimate"], *figures["val_interval"] = val_statistics.corrected_score(winner, rivals)
     default = history.trials[0]
     if len(history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
-        reference = default.peak.image_scores
-        own = [epoch.image_scores for epoch in default.contenders if epoch.val_scores]
-        # The winner was picked from more candidates than the default config's best epoch was.
-        own_luck = reference.exact.mean() - val_statistics.corrected_score(reference, own)[0]
-        gain = val_statistics.paired_gain(scores, reference)
-        luck = float(np.clip(score - estimate - own_luck, 0, max(0.0, gain[0])))
-        figures["gain"], *figures["gain_interval"] = (figure - luck for figure in gain)
+        ours, theirs = [winner, *rivals], [epoch.image_scores for epoch in [default.peak, *default.contenders]]
+        theirs = list(filter(len, theirs))
+        figures["gain"], *figures["gain_interval"] = val_statistics.corrected_gain(ours, theirs)
+        if winner.posterior is not None:
+            both = ([replace(scores, exact=scores.merits) for scores in side] for side in (ours, theirs))
+            figures["posterior_gain"], *figures["posterior_gain_interval"] = val_statistics.corrected_gain(*both)
     return figures

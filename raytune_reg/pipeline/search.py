@@ -52,8 +52,8 @@ def open_search(store: Store, plan: Plan, inputs: Inputs) -> Coordinator:
 
 
 def _selects_by_posterior(plan: Plan, inputs: Inputs, history: History) -> bool:
-    if earlier := history.ranking():  # a resumed search must go on with scores that can be compared
-        return earlier[0].best is not None and bool(earlier[0].best.val_posterior_scores)
+    if history.ranking():  # a resumed search must go on with scores that can be compared
+        return history.selects_by_posterior
     space, config = plan.space, plan.space.default
     if config.search.select_by != "posterior" or space.trials == 1 or config.search.finish:
         return False

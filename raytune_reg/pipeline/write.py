@@ -14,16 +14,17 @@ from raytune_reg.pipeline.evaluate import EvaluatedModel
 from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.pipeline.refit import FinalWeights
 from raytune_reg.pipeline.select import Selection
+from raytune_reg.reporting import settings_text
 from raytune_reg.reporting.label_issues import find_label_issues
 from raytune_reg.runs import tables
-from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, RunHalted
-from raytune_reg.runs.history import History
+from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, OUT_OF_TIME, RunHalted
+from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.model_files import write_model
 from raytune_reg.runs.result import LABEL_ISSUES, Result
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.runs.summary import Summary, library_versions, write_summary
-
-_FEWEST_TRIALS_TO_RANK_SETTINGS = 4
+from raytune_reg.search.onsets import acted_params
+from raytune_reg.training.trainer import DIVERGED
 
 
 def write_results(
@@ -51,6 +52,7 @@ def write_results(
         **evaluated.figures,
         **_label_figures(issues),
         **_search_figures(run.history, selection, final),
+        "winning_settings": _winning_settings(space, selection.trial),
         "start_digest": inputs.start_digest(selection.trial.config),
         "best_config": _best_config(selection.trial.config, space.default),
         "versions": library_versions(),
@@ -61,7 +63,7 @@ def write_results(
     from raytune_reg.reporting.report import write_report  # loads matplotlib
 
     shown = "test" if inputs.samples.count("test") else "val"
-    write_report(run, summary, inputs.samples, issues, (shown, evaluated.logits[shown]), _importances(space, run))
+    write_report(run, space, summary, inputs.samples, issues, (shown, evaluated.logits[shown]))
     return Result(_write_with_time(run, summary), run.store)
 
 
@@ -86,6 +88,9 @@ def _search_figures(history: History, selection: Selection, final: FinalWeights)
         "trained_on_val": final.trained_on_val,
         "best_trial": selection.trial.number,
         "best_epoch": selection.trial.best.epoch,
+        "best_trial_status": _status(selection.trial),
+        "selected_by": "labels" if selection.winner.val_scores.posterior is None else "posterior",
+        "default_cut_at_epoch": len(history.trials[0].epochs) if _status(history.trials[0]) == "unfinished" else None,
         **{f"default_val_{name}": default.metrics.get(f"val/{name}") if default else None for name in names},
         "trials": len(history.trials),
         "epochs_trained": history.epochs_trained + final.refit_epochs,
@@ -93,6 +98,25 @@ def _search_figures(history: History, selection: Selection, final: FinalWeights)
         "trial_seconds": round(sum(epoch.seconds for trial in history.trials for epoch in trial.epochs), 1),
         "halted": history.halted,
     }
+
+
+def _status(trial: Trial) -> str:
+    if not trial.epochs:
+        return "partial"
+    if not trial.end or trial.end.reason == OUT_OF_TIME:
+        return "unfinished"
+    return "diverged" if trial.end.reason == DIVERGED else trial.end.status
+
+
+def _winning_settings(space: Space, winner: Trial) -> list[str]:
+    """Describe the searched settings that acted in the winner, where they differ from the default config's."""
+    default, acted = space.at({}).params, acted_params(space, winner)
+    changed = {name: value for name, value in acted.items() if value != default.get(name)}
+    usual, names = settings_text.cells(space, default), settings_text.short_names(space)
+    return [
+        f"{phrase or f'no {names[key]}'} (default: {usual.get(key) or 'off'})"
+        for key, phrase in settings_text.phrases(space, changed).items()
+    ]
 
 
 def _best_config(winner: Config, current: Config) -> dict[str, Any]:
@@ -103,11 +127,3 @@ def _best_config(winner: Config, current: Config) -> dict[str, Any]:
     if current.data == load_space({}, {}).default.data:
         tree["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
     return tree
-
-
-def _importances(space: Space, run: RunFolder) -> dict[str, float]:
-    if len(run.history.trials) < _FEWEST_TRIALS_TO_RANK_SETTINGS:
-        return {}
-    from raytune_reg.search.importance import importances  # a single run needs no Optuna
-
-    return importances(space, run.history.trials)

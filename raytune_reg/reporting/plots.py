@@ -2,20 +2,28 @@
 
 import base64
 import io
+import math
+import textwrap
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 from numpy.typing import NDArray
 
+from raytune_reg.config.distributions import Choice
+from raytune_reg.config.space import Space
+from raytune_reg.reporting.settings_text import cells, short_names
 from raytune_reg.reporting.summary_text import METRIC_NAMES
 from raytune_reg.runs.history import History, Trial
+from raytune_reg.search.effects import Observation
 
 ACCENT, MUTED, WARM = "#1f6feb", "#b6bfc9", "#d9730d"
 _MOST_CURVES = 40
+_PANELS_PER_ROW = 5
 
 
 def new_axes(xlabel: str, ylabel: str, height: float = 3.0, width: float = 5.2) -> Axes:
@@ -56,6 +64,40 @@ def curves(trials: Sequence[Trial], winner: int, metric: str, title: str) -> str
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return as_address(axes)
+
+
+def effects(space: Space, observations: dict[str, list[Observation]], winner: int) -> str:
+    """Plot each trial's lead over the default config against each searched key."""
+    dimensions, names = [each for each in space.dimensions if each.name in observations], short_names(space)
+    columns = min(len(dimensions), _PANELS_PER_ROW)
+    rows = math.ceil(len(dimensions) / columns)
+    figure = Figure((0.6 + 2.1 * columns, 2.3 * rows))
+    figure.subplots_adjust(left=0.7 / figure.get_figwidth(), right=0.99, bottom=0.25 / rows, top=0.97, hspace=0.45)
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False)
+    for axes, dimension in zip_longest(panels.flat, dimensions):
+        if dimension is None:
+            axes.set_axis_off()
+            continue
+        for trial, param, lead in observations[dimension.name]:
+            colour = {0: WARM, winner: ACCENT}.get(trial.number, "#5b6672")
+            face, order = "none" if trial.pruned else colour, 3 if trial.number == winner else 2
+            axes.plot(param, 100 * lead, "o", color=colour, markerfacecolor=face, markersize=5, zorder=order)
+        if isinstance(dimension, Choice):
+            options = dimension.samples()
+            labels = (cells(space, {dimension.name: option})[dimension.key] or "off" for option in options)
+            axes.set_xticks(options, [textwrap.fill(label, 12, max_lines=2) for label in labels], parse_math=False)
+            axes.set_xlim(-0.5, len(options) - 0.5)
+        elif dimension.log:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if dimension.high < 300 * dimension.low else (1,)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
+        axes.set_xlabel(names[dimension.key], parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    for axes in panels[:, 0]:
+        axes.set_ylabel("lead (points)")
+    return as_address(panels[0, 0])
 
 
 def heat_map(shares: NDArray[Any]) -> str:

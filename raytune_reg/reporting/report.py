@@ -12,14 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from raytune_reg.config.files import dump_yaml
+from raytune_reg.config.space import Space
 from raytune_reg.data.images import decoding
 from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples, full_paths
-from raytune_reg.reporting import plots
-from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_result, shown
+from raytune_reg.reporting import plots, settings_text
+from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_halt, describe_result, shown
 from raytune_reg.runs import tables
+from raytune_reg.runs.history import History
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.runs.store import Store
+from raytune_reg.runs.summary import Summary
+from raytune_reg.search import effects
 from raytune_reg.tasks import metrics, task_for
 
 FILE = "report.html"
@@ -37,21 +41,21 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
 TEMPLATES.filters["score"] = lambda score, metric: "" if pd.isna(score) else shown(score, metric)
-TEMPLATES.filters["short"] = lambda value: "" if value is None else f"{value:.3g}" if type(value) is float else value
 
 
 def write_report(
     run: RunFolder,
-    summary: dict[str, Any],
+    space: Space,
+    summary: Summary,
     samples: Samples,
     issues: pd.DataFrame | None,
     outputs: tuple[str, Tensor],
-    importances: dict[str, float],
 ) -> None:
     """`outputs` are a split's name and the winner's logits for it."""
     history, inspection = run.history, inspect_samples(samples)
     trials = tables.trials_table(history, run.searched_keys).to_pylist()
-    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row[f"val_{history.metric}"] or 0)))
+    score = "val_posterior_score" if history.selects_by_posterior else f"val_{history.metric}"
+    trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row[score] or 0)))
     ranked = [history.trials[row["trial"]] for row in trials]
     charts = {"Training loss": plots.curves(ranked, summary["best_trial"], "loss/total", "loss")}
     if history.timeline:
@@ -64,15 +68,27 @@ def write_report(
         result=describe_result(summary),
         data=inspection,
         multi_label=samples.multi_label,
-        leaders=trials[:_LEADERS],
+        leaders=[
+            (row, settings_text.cells(space, trial.start.params))
+            for row, trial in zip(trials[:_LEADERS], ranked, strict=False)
+        ],
         keys=run.searched_keys,
         charts=charts,
-        importances=importances,
+        **_settings_section(space, history, summary["best_trial"]),
+        halt=describe_halt(summary),
         classes=_by_class(samples, *outputs) if len(outputs[1]) else None,
         suspects=None if issues is None else _suspects(samples, issues[issues["flagged"]].head(_SUSPECTS)),
         config=dump_yaml(summary["best_config"]),
     )
     run.store.write(FILE, page.encode())
+
+
+def _settings_section(space: Space, history: History, winner: int) -> dict[str, Any]:
+    if not (seen := effects.observations(space, history.trials)):
+        return {"effects": None, "importances": {}}
+    from raytune_reg.search.importance import importances  # a single run needs no Optuna
+
+    return {"effects": plots.effects(space, seen, winner), "importances": importances(space, seen)}
 
 
 def set_last_section(store: Store, section: str) -> None:

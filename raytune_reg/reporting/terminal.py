@@ -1,11 +1,12 @@
 """What a run shows: a live leaderboard on a terminal, and plain lines anywhere else."""
 
+import math
 import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,7 +17,8 @@ from raytune_reg.config.space import Space
 from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.sources.demo import demo_folder
-from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_result, shown
+from raytune_reg.reporting import settings_text
+from raytune_reg.reporting.summary_text import METRIC_NAMES, counted, describe_halt, describe_result, shown
 from raytune_reg.runs.events import EpochDone, Event, TrialEnded
 from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.result import Result
@@ -48,7 +50,7 @@ class Terminal:
     def announce_demo(self, space: Space) -> None:
         data = space.default.data
         if data.path is None:
-            flipped = f", with {data.noise.rate:.0%} of the labels flipped" * bool(data.noise.rate)
+            flipped = f", with {data.noise.rate:.0%} of the labels flipped" if data.noise.rate else ""
             demo = f"No data given, so this is a demo: scikit-learn's digits{flipped}."
             self.note(f"{demo} Use your own images with --data FOLDER.", "yellow")
 
@@ -76,13 +78,12 @@ class Terminal:
     def conclude(self, result: Result) -> None:
         summary, folder = result.summary, shlex.quote(result.folder)
         self.note("")
-        if result.halted:
-            self.note(f"Stopped early ({result.halted}); this is the best model so far.", "yellow")
+        if warning := describe_halt(summary):
+            self.note(warning, "yellow")
         for index, line in enumerate(describe_result(summary)):
             self.note(line, None if index else "bold")
-        self.note(
-            f"Model: {result.folder}/model   ({summary['epochs_trained']} epochs in {_clock(summary['seconds'])})"
-        )
+        epochs = counted(summary["epochs_trained"], "epoch")
+        self.note(f"Model: {result.folder}/model   ({epochs} in {_clock(summary['seconds'])})")
         if summary["labels_flagged"] is not None:
             self.note(f"Labels to re-check: {summary['labels_flagged']:,} flagged in {result.folder}/label_issues.csv")
         self.note(f"Report: {result.folder}/report.html")
@@ -122,13 +123,14 @@ class _Progress:
         if isinstance(event, TrialEnded) and (plain or event.status == "failed"):
             trial = history.trials[event.trial]
             outcome = event.reason if trial.failed else f"{self._name} {self._shown(trial)}"
-            settings = "".join(f" {key}={_short(value)}" for key, value in self._columns(trial.start.searched))
-            self.terminal.note(
-                f"Trial {trial.number} {event.status} after {len(trial.epochs)} epochs: {outcome} {settings}".rstrip()
+            settings = " ".join(
+                filter(None, settings_text.phrases(self.coordinator.space, trial.start.params).values())
             )
+            epochs = counted(len(trial.epochs), "epoch")
+            self.terminal.note(f"Trial {trial.number} {event.status} after {epochs}: {outcome}  {settings}".rstrip())
         elif isinstance(event, EpochDone) and plain and time.time() > self._last_line + _SECONDS_BETWEEN_LINES:
-            self._last_line = time.time()
-            self.terminal.note(f"{self._status()}; best {self._name} {self._shown(history.ranking()[0])}")
+            self._last_line, best = time.time(), max((score for _, score in history.timeline), default=None)
+            self.terminal.note(f"{self._status()}; best {self._name} so far {shown(best, self._metric)}")
 
     def render(self) -> RenderableType:
         elapsed = time.time() - self.history.opened_at
@@ -137,49 +139,48 @@ class _Progress:
         bar.add_row(ProgressBar(1.0, share, width=24), self._status())
         leaders = self.history.ranking()[:_LEADERS]
         board = Table(box=None, header_style="dim", pad_edge=False)
-        # As many searched keys as fit; trials.parquet has them all.
-        keys = self._columns(dict(zip(*[self.coordinator.run.searched_keys] * 2, strict=True)))
-        room = self.terminal.console.width - 32
-        keys = [(name, key) for name, key in keys if (room := room - max(len(name), 8) - 2) >= 0]
-        for name in "trial", "status", "epochs", "val", *(name for name, _ in keys):
+        fixed = ["trial", "status", "epochs", "val"]
+        if self.history.selects_by_posterior:
+            fixed.append("score")
+        # Show as many searched keys as fit; trials.parquet has them all.
+        space, room, names = self.coordinator.space, self.terminal.console.width - 8 * len(fixed), {}
+        rows = [settings_text.cells(space, trial.start.params) for trial in leaders]
+        for key, name in settings_text.short_names(space).items():
+            if (room := room - max(map(len, [name, *(row.get(key, "") for row in rows)])) - 2) >= 0:
+                names[key] = name
+        for name in *fixed, *names.values():
             board.add_column(name, justify="right", no_wrap=True)
-        for trial in leaders:
-            fixed = trial.number, self.history.status(trial), len(trial.epochs), self._shown(trial)
-            board.add_row(*map(str, fixed), *(_short(trial.start.searched.get(key, "")) for _, key in keys))
+        for trial, row in zip(leaders, rows, strict=True):
+            merit = f"{trial.peak.merit:.3f}" if trial.peak else ""
+            figures = trial.number, self._activity(trial), len(trial.epochs), self._shown(trial), merit
+            board.add_row(*map(str, figures[: len(fixed)]), *(row.get(key, "") for key in names))
         return Group(bar, board) if leaders else bar
+
+    def _activity(self, trial: Trial) -> str:
+        status = self.history.status(trial)
+        return "waiting" if status == "running" and trial.number not in self.coordinator.running else status
 
     def _shown(self, trial: Trial) -> str:
         return shown(trial.score, self._metric)
 
-    def _columns(self, searched: dict[str, Any]) -> list[tuple[str, Any]]:
-        """Each key by its last part, or by its last two where that is ambiguous."""
-        ends = [key.rpartition(".")[2] for key in self.coordinator.run.searched_keys]
-        return [
-            (".".join(parts[-1:] if ends.count(parts[-1]) == 1 else parts[-2:]), value)
-            for parts, value in ((key.split("."), value) for key, value in searched.items())
-        ]
-
     def _estimate_end(self, event: EpochDone) -> None:
         self._training_began = self._training_began or event.time - event.seconds
         pace = (time.time() - self._training_began) / max(1, self.history.epochs_trained - self._epochs_before)
-        self._ends_at = min(time.time() + pace * self.coordinator.epochs_left(), self.coordinator.deadline or 1e99)
+        epochs_left = self.coordinator.epochs_left() if self.coordinator.trial_limit else math.inf
+        self._ends_at = min(time.time() + pace * epochs_left, self.coordinator.deadline or math.inf)
 
     def _seconds_left(self) -> float | None:
         return max(1.0, self._ends_at - time.time()) if self._ends_at else None
 
     def _status(self) -> str:
         history, limit, left = self.history, self.coordinator.trial_limit, self._seconds_left()
-        done = f"{history.epochs_trained} epochs"
+        done = counted(history.epochs_trained, "epoch")
         if limit != 1:
             ended = sum(bool(trial.end) for trial in history.trials)
             done = f"{ended}/{max(limit, len(history.trials))} trials, {done}" if limit else f"{ended} trials, {done}"
         if is_finished(self.coordinator):
             return done
         return f"{done}, about {_clock(left)} left" if left else "Starting"
-
-
-def _short(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _clock(seconds: float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from raytune_reg.config.schema import Config, parse_config
 from raytune_reg.runs.events import EpochDone, EpochsShared, Event, RunHalted, RunOpened, TrialEnded, TrialStarted
 from raytune_reg.settings import Metric, TrainSettings
+from raytune_reg.tasks.val_scores import POSTERIOR_SCORE
 
 
 def _merit(epoch: EpochDone) -> tuple[float, int]:
@@ -95,6 +96,10 @@ class History:
     @property
     def metric(self) -> Metric:
         return self.trials[0].train.metric if self.trials else "accuracy"
+
+    @property
+    def selects_by_posterior(self) -> bool:
+        return any(POSTERIOR_SCORE in trial.best.metrics for trial in self.trials if trial.best)
 
     def apply(self, event: Event) -> None:
         match event:

@@ -17,7 +17,7 @@ from raytune_reg.runs.summary import read_summary
 
 LABEL_ISSUES = "label_issues.csv"
 
-_FORMULA_GUARD = re.compile(f"^'(?={tables._FORMULA.pattern})")
+_FORMULA_GUARD = re.compile(f"^'(?={tables.FORMULA.pattern})")
 """The apostrophe that `tables.to_csv` puts before text that a spreadsheet would run."""
 
 

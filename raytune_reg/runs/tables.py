@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raytune_reg.runs.history import History, Trial
+from raytune_reg.tasks.val_scores import POSTERIOR_SCORE
 
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
+FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
 
 
 def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
@@ -21,6 +22,7 @@ def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
         "trial": pa.array([trial.number for trial in trials], pa.int64()),
         "status": pa.array([history.status(trial) for trial in trials], pa.string()),
         **{f"val_{name}": at_best_epoch(f"val/{name}") for name in ("accuracy", history.metric)},
+        **({"val_posterior_score": at_best_epoch(POSTERIOR_SCORE)} if history.selects_by_posterior else {}),
         "epochs": pa.array([len(trial.epochs) for trial in trials], pa.int64()),
         "shared_epochs": pa.array([sum(epoch.shared for epoch in trial.epochs) for trial in trials], pa.int64()),
         "best_epoch": pa.array([trial.peak and trial.peak.epoch for trial in trials], pa.int64()),
@@ -62,7 +64,7 @@ def from_parquet(data: bytes) -> pa.Table:
 
 def to_csv(table: pd.DataFrame, *, for_editing: bool = False) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
+    inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell)
     inert = inert.apply(lambda column: column.map({True: "true", False: "false"}) if column.dtype == bool else column)
     text = inert.to_csv(index=False, lineterminator="\n")
     # Without a byte order mark, Excel garbles accents, and saves them so.

@@ -18,6 +18,10 @@ _ADDED_TO_SUMMARY: dict[str, Any] = {
     "metric": "accuracy",
     "calibration": 1.0,
     "start_digest": None,
+    # Format 4
+    **dict.fromkeys(["posterior_gain", "posterior_gain_interval", "default_cut_at_epoch", "best_trial_status"]),
+    "selected_by": "labels",
+    "winning_settings": [],
 }
 
 

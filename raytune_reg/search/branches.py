@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from raytune_reg.config.distributions import Choice, Params, Range
+from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError
 from raytune_reg.runs.history import Trial
@@ -38,11 +39,19 @@ def branches_of(trunk: Trial, space: Space, late: set[str], curve: onsets.Curve)
         for value in _values(dimension):
             with suppress(UserError):
                 point = space.at(trunk.start.params | {dimension.name: value})
-                config = point.config()
-                if (shared := onsets.common_epochs(config, trunk.config, curve)) < len(curve):
-                    by_key = onsets.onsets(config, curve)
-                    starts = (by_key.get(key) or 0 for key in onsets.differing_keys(config, trunk.config))
-                    yield Branch(dimension.name, point.params, shared, max([shared + 1, *starts]))
+                if epochs := departure(point.config(), trunk.config, curve):
+                    yield Branch(dimension.name, point.params, *epochs)
+
+
+def departure(config: Config, trunk: Config, curve: onsets.Curve) -> tuple[int, int] | None:
+    """Return how many epochs a config shares with a trunk, and the epoch by which all that differs has acted.
+
+    Return None if it shares the whole curve.
+    """
+    if (shared := onsets.common_epochs(config, trunk, curve)) == len(curve):
+        return None
+    by_key = onsets.onsets(config, curve)
+    return shared, max([shared + 1, *(by_key.get(key) or 0 for key in onsets.differing_keys(config, trunk))])
 
 
 def worth_trying(branches: list[Branch], trials: list[Trial], tried: list[Branch], most: int) -> list[Branch]:

@@ -1,38 +1,30 @@
 """Which searched settings mattered, by Optuna's estimate."""
 
 import warnings
+from collections import Counter
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-from raytune_reg.config.distributions import Choice, Range
 from raytune_reg.config.space import Space
-from raytune_reg.runs.history import Trial
+from raytune_reg.search.effects import Observation
+from raytune_reg.search.sampler import as_optuna_trial
+
+_FEWEST_TRIALS = 4
 
 
-def importances(space: Space, trials: list[Trial]) -> dict[str, float]:
-    """By config key, the largest first. A pruned trial counts with the score that it had reached."""
+def importances(space: Space, observations: dict[str, list[Observation]]) -> dict[str, float]:
+    """Return each key's share, the largest first. A key is judged only by the trials in which it acted."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study, dimensions = optuna.create_study(direction="maximize"), {each.name: each for each in space.dimensions}
-    for trial in trials:
-        if trial.peak and trial.peak.soft_score is not None and not trial.failed:
-            params = trial.start.params
-            distributions = {name: _distribution(dimensions[name]) for name in params}
-            study.add_trial(
-                optuna.create_trial(params=params, distributions=distributions, value=trial.peak.soft_score)
-            )
-    if len({trial.value for trial in study.trials}) < 2:
-        return {}
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        found = optuna.importance.get_param_importances(study, evaluator=evaluator)
-    by_key = dict.fromkeys((dimensions[name].key for name in found), 0.0)
-    for name, share in found.items():
-        by_key[dimensions[name].key] += float(share)
-    return by_key
-
-
-def _distribution(dimension: Range | Choice) -> BaseDistribution:
-    if isinstance(dimension, Choice):
-        return CategoricalDistribution(range(len(dimension.options)))
-    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+    found: Counter[str] = Counter()
+    for dimension in space.dimensions:
+        seen = observations.get(dimension.name, [])
+        leads = [each.lead for each in seen]
+        if len(seen) < _FEWEST_TRIALS or min(leads) == max(leads):
+            continue
+        study = optuna.create_study(direction="maximize")
+        study.add_trials(as_optuna_trial(space, {dimension.name: each.param}, value=each.lead) for each in seen)
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
+            shares = optuna.importance.get_param_importances(study, evaluator=evaluator, normalize=False)
+        found[dimension.key] += shares[dimension.name]  # type: ignore[assignment]
+    return {key: share / found.total() for key, share in found.most_common()} if found.total() else {}

@@ -68,6 +68,8 @@ class Pruner:
             return pruned_here and any(self._will_stay_identical(trial, other) for other in identical)
         if not self.is_at_rung(trial):
             return False
+        if self._same_path(trial, epoch):  # what sets it apart has acted, and has changed nothing
+            return True
         rivals = [other for other in [*self._others(trial), trial] if len(other.epochs) >= epoch]
         scores = {_path(rival.epochs[epoch - 1]): best_score(rival, epoch) for rival in rivals}
         return bool(best_score(trial, epoch) < np.quantile(list(scores.values()), 1 - 1 / self._settings.reduction))
@@ -94,7 +96,13 @@ class Pruner:
         return onsets.forecast_curve(trial, self._history.trials[0], trial.planned_epochs)
 
     def _identical(self, trial: Trial, epoch: int) -> list[Trial]:
-        """List the trials that reached that epoch before this one, and had trained identically until then."""
+        """List the earlier trials that had the same settings in effect until that epoch."""
+        alike = (other for other in self._same_path(trial, epoch) if onsets.start_alike(trial.config, other.config))
+        curve = [each.metrics for each in trial.epochs[:epoch]]
+        return [other for other in alike if onsets.common_epochs(trial.config, other.config, curve) == epoch]
+
+    def _same_path(self, trial: Trial, epoch: int) -> list[Trial]:
+        """List the trials that reached that epoch before this one, with the same result."""
         own = trial.epochs[epoch - 1]
         reached = ((other, other.epochs[epoch - 1]) for other in self._others(trial) if len(other.epochs) >= epoch)
         return [other for other, theirs in reached if _path(theirs) == _path(own) and _order(theirs) < _order(own)]

@@ -65,7 +65,9 @@ class Scheduler:
     def may_run(self, trial: Trial) -> bool:
         if self._pacer.may_explore(trial.epochs_left, trial) or self._must_finish(trial):
             return True
-        return trial.number == 0 and self._pacer.has_time_for(2, trial)  # the result is compared with the default's
+        # The result is compared with the default config's, but a leader that is short of time needs that one's cores.
+        leader = self.leader()
+        return trial.number == 0 and self._pacer.has_time_for(max(2, 0 if leader.end else leader.epochs_left), leader)
 
     def next_trial(self, waiting: list[Trial], new: NewTrial | None) -> Trial | None:
         """Choose among the waiting trials that may run. Return None if there is none, or the new one comes first."""

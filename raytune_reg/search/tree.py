@@ -8,7 +8,7 @@ that setting. The sampler proposes the remaining trials, as trunks and branches 
 import random
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from raytune_reg.config.distributions import Choice, Params, Range
 from raytune_reg.config.schema import Config
@@ -16,12 +16,13 @@ from raytune_reg.config.space import Point, Space
 from raytune_reg.errors import UserError
 from raytune_reg.runs.history import History, Trial
 from raytune_reg.search import onsets
-from raytune_reg.search.branches import Branch, branches_of, worth_trying
+from raytune_reg.search.branches import Branch, branches_of, departure, worth_trying
 from raytune_reg.search.pacing import Pacer
 from raytune_reg.search.sampling import Request, opening_trials
 
 _TRIALS_PER_SAMPLED_BRANCH = 4
 _MOST_TIME_FOR_OPENING = 0.12
+_QUICK_EPOCHS, _TRIALS_PER_SLOWER_EPOCH = 3, 5
 _RANDOM_CONFIGS = 200
 
 
@@ -58,7 +59,8 @@ class Tree:
             branch_first = not (planned or self._is_opening() or len(self._history.trials) % _TRIALS_PER_SAMPLED_BRANCH)
             kept.insert(0 if branch_first else 1, self._params_of(leader, late=False))
             kept.append({})
-        yield from (Request(fixed, self._trains_differently) for fixed in kept)
+        for accepts in partial(self._is_quick_to_judge, leader), self._trains_differently:
+            yield from (Request(fixed, accepts) for fixed in kept)
 
     def likely_configs(self, trial: Trial) -> list[Config]:
         """Sample the configs that may later start from this trial's epochs."""
@@ -86,6 +88,18 @@ class Tree:
     def _params_of(self, trial: Trial, *, late: bool) -> Params:
         dimensions = (each for each in self._space.dimensions if (each.name in self._late) == late)
         return {each.name: trial.start.params.get(each.name, each.default) for each in dimensions}
+
+    def _is_quick_to_judge(self, leader: Trial, point: Point) -> bool:
+        """A trial cannot be pruned until its settings have acted, so slow ones are left to longer searches."""
+        trials = self._history.trials
+        try:
+            config = point.config()
+        except UserError:
+            return False
+        epochs = departure(config, leader.config, onsets.forecast_curve(None, trials[0], config.train.epochs))
+        if not epochs or epochs[1] - epochs[0] > max(_QUICK_EPOCHS, len(trials) // _TRIALS_PER_SLOWER_EPOCH):
+            return False
+        return self._trains_differently(point)
 
     def _trains_differently(self, point: Point) -> bool:
         """False for a config that would only repeat a trial, such as one whose radius is never reached."""

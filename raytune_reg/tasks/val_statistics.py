@@ -50,6 +50,18 @@ def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[flo
     return score, max(0.0, centre - half), min(1.0, centre + half)
 
 
+def corrected_gain(ours: Sequence[ValScores], theirs: Sequence[ValScores]) -> tuple[float, float, float]:
+    """Return the gain of one chosen model over another, and its 95% interval.
+
+    Each sequence holds a chosen model and then its rivals. The gain is reduced by the luck that our choice, which is
+    from more candidates, has had beyond theirs.
+    """
+    our_luck, their_luck = (side[0].exact.mean() - corrected_score(side[0], side[1:])[0] for side in (ours, theirs))
+    gain, low, high = paired_gain(ours[0], theirs[0])
+    luck = float(np.clip(our_luck - their_luck, 0, max(0.0, gain)))
+    return gain - luck, low - luck, high - luck
+
+
 def paired_gain(scores: ValScores, reference: ValScores) -> tuple[float, float, float]:
     """Return the mean difference in the metric, and its 95% interval."""
     differences = scores.exact - reference.exact

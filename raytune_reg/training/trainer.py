@@ -24,14 +24,14 @@ from raytune_reg.models.small_maps import speed_up_small_maps
 from raytune_reg.models.stages import HEAD, train_only
 from raytune_reg.tasks import val_scores
 from raytune_reg.training import batch_norm, forward, hardware, optimizers
-from raytune_reg.training.averaging import WeightAverage
 from raytune_reg.training.batches import TrainingFeatures, TrainingImages
 from raytune_reg.training.graphs import StepGraph
 from raytune_reg.training.objective import Objective
 from raytune_reg.training.ranks import Ranks
 
+DIVERGED = "diverged: the loss or the weights are no longer finite; try a lower train.lr"
 MARGINS = "training.margins"
-"""Stored beside the weights."""
+"""The name under which each training label's summed margin is stored beside the weights."""
 
 
 class Diverged(ArithmeticError):
@@ -43,18 +43,18 @@ class TrialData:
     """All that a trial may see. The test split and the labels behind injected noise are not in it."""
 
     train: Decoded | NDArray[np.float32]
-    """Images, or views of vectors: a few of their features for a head alone, or one of sentence embeddings."""
+    """Images, or [views, samples, width] vectors: cached features for a head alone, or sentence embeddings."""
     train_labels: Labels
     val: NDArray[Any]
     val_labels: Labels
     memos: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """What methods have worked out about these images, for each model."""
+    """What methods have computed from these images and want to reuse, for each model."""
     probe: Probe | None = None
     val_posterior: Tensor | None = None
     """The audit's probability of each true class for each val image, if the search selects by it."""
 
     def by_file_name(self) -> "TrialData":
-        """For pickling to a process on this machine, which then maps the same cache files."""
+        """Return a copy to pickle for a process on this machine, which then maps the same cache files."""
         if not isinstance(self.train, Decoded):
             return self
         return replace(
@@ -92,15 +92,14 @@ class Trainer:
         randomness.seed_torch(randomness.epoch_key(settings.seed, "methods", 0), ranks.device)
         labels = torch.tensor(data.train_labels, device=ranks.device)
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
-        believed = start.task.likeliest_labels(torch.tensor(data.probe.posterior)).to(labels) if data.probe else labels
-        setup = Setup(self.model, believed, settings, self.batches.plain, memo, data.probe)
+        trusted = start.task.likeliest_labels(torch.tensor(data.probe.posterior)).to(labels) if data.probe else labels
+        setup = Setup(self.model, trusted, settings, self.batches.plain, memo, data.probe)
         self.objective = Objective(config, setup, ranks, bf16, given=labels)
         self.batch_norms = batch_norm.BatchNorms(self.model, ranks, self.batch_size, settings.freeze_batch_norm)
         self.parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
         graphed = settings.cuda_graph and ranks.device.type == "cuda" and ranks.size == 1
         self.optimizer = optimizers.create_optimizer(self.parameters, settings, graphed)
         self.rates = optimizers.Rates(self.optimizer, graphed)
-        self.average = WeightAverage(self.model, self.steps_per_epoch) if settings.average_weights else None
         self.graph: StepGraph | None = None
         self.loss_sums: dict[str, Tensor] = defaultdict(partial(self.model.mean.new_zeros, ()))
         self.compute_terms: nn.Module = self.objective
@@ -110,7 +109,7 @@ class Trainer:
             )
 
     def train_epoch(self, epoch: int) -> Iterator[int]:
-        """Yields the number of steps left after each one, so that the caller can stop early."""
+        """Yield the number of steps left after each one, so that the caller can stop early."""
         self._start_epoch(epoch)
         for images, ids in self.batches.shuffled(
             self.settings, epoch, self.batch_size, self.ranks.share(self.batch_size)
@@ -122,12 +121,10 @@ class Trainer:
             else:
                 self._step(images, ids)
             self.steps += 1
-            if self.average:
-                self.average.after_step(epoch, self.steps)
             yield self.steps_per_epoch - self.steps
 
     def end_epoch(self) -> dict[str, float]:
-        """Returns the epoch's scalars, which are equal on every worker. Validation changes no state after this."""
+        """Return the epoch's scalars, which are equal on every worker. Validation changes no state after this."""
         sums = self.ranks.sum(torch.stack(list(self.loss_sums.values()))).tolist()
         losses = {f"loss/{name}": total / self.steps for name, total in zip(self.loss_sums, sums, strict=True)}
         metrics = {"loss/total": sum(losses.values()), **losses, "lr": self.lr, **self.objective.end_epoch()}
@@ -136,45 +133,35 @@ class Trainer:
 
     def validate(self) -> val_scores.Validation:
         val = self.data.val
-        part = forward.compute_outputs(self.result_model, val[self.ranks.share(len(val))]).logits
+        part = forward.compute_outputs(self.model, val[self.ranks.share(len(val))]).logits
         logits = self.ranks.gather(part, len(val))
         _check_finite(logits)
         labels, posterior = torch.tensor(self.data.val_labels), self.data.val_posterior
         return val_scores.validate(self.model.task, self.settings.metric, logits, labels, posterior)
 
-    @property
-    def result_model(self) -> Classifier:
-        """The model that is validated and saved."""
-        return self.average.model if self.average else self.model
-
     def weights(self) -> dict[str, Tensor]:
-        """The timm model's state."""
-        return self.result_model.net.state_dict()
+        """Return the timm model's state."""
+        return self.model.net.state_dict()
 
     def result(self) -> dict[str, Tensor]:
-        """What is kept of a trial's best epoch."""
+        """Return what is kept of a trial's best epoch."""
         return self.weights() | {MARGINS: self.objective.margins}
 
     def progress(self) -> dict[str, Tensor]:
-        """What an exact resume needs beside the weights."""
+        """Return what an exact resume needs beside the weights."""
         state = self.objective.method_state.state_dict(prefix="methods.")
-        if self.average:
-            state |= self.model.net.state_dict(prefix="latest.")
         for index, parameter in enumerate(self.parameters):
             state |= {f"{index}.{name}": tensor for name, tensor in self.optimizer.state[parameter].items()}
         return state
 
     def restore(self, weights: dict[str, Tensor], progress: dict[str, Tensor]) -> None:
-        self.result_model.net.load_state_dict({name: weights[name] for name in self.weights()})
-        if self.average:
-            self.model.net.load_state_dict({name: progress[f"latest.{name}"] for name in self.weights()})
+        self.model.net.load_state_dict({name: weights[name] for name in self.weights()})
         self.objective.margins.copy_(weights.get(MARGINS, self.objective.margins))
         method_state = {}
         for key, tensor in progress.items():
             owner, _, name = key.partition(".")
             if owner == "methods":
                 method_state[name] = tensor
-            if not owner.isdigit():
                 continue
             parameter = self.parameters[int(owner)]
             # Fused optimizers walk raw memory, so a moment must be laid out like its parameter.
@@ -216,4 +203,4 @@ class Trainer:
 def _check_finite(*tensors: Tensor) -> None:
     # A sum is finite only if every term is, and needs no mask of the tensor's size.
     if not all(math.isfinite(tensor.sum()) for tensor in tensors):
-        raise Diverged("diverged: the loss or the weights are no longer finite; try a lower train.lr")
+        raise Diverged(DIVERGED)

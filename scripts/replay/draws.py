@@ -15,22 +15,19 @@ from raytune_reg.pipeline.noise import flip_labels
 @dataclass(frozen=True)
 class Draw:
     seed: int
-    val_logits: Tensor
-    """[rows, val images, classes]"""
+    val: NDArray[np.int64]
+    test: NDArray[np.int64]
+    """Both are positions among the held-out images."""
     val_labels: Tensor
     val_posterior: Tensor
-    test_accuracy: NDArray[np.float64]
-    """For each row."""
 
 
-def draw_split(table: Table, seed: int, val_size: int, noise: float, *, averaged: bool = False) -> Draw:
+def draw_split(table: Table, seed: int, val_size: int, noise: float) -> Draw:
     """`noise` is the share of val labels to flip, beyond any real wrong labels that the table has."""
     rng, trained = np.random.default_rng(seed), len(table.train_labels)
     val, test = np.split(rng.permutation(len(table.true_labels)), [val_size])
-    logits = table.averaged_logits if averaged else table.logits
-    labels = flip_labels(table.given_labels[val], noise, logits.shape[2], rng)
+    classes = table.logits.shape[2]
+    labels = flip_labels(table.given_labels[val], noise, classes, rng)
     features = torch.from_numpy(table.features[np.r_[:trained, trained + val]]).split(table.feature_widths, 1)
-    audit = audit_labels(features, torch.from_numpy(np.r_[table.train_labels, labels]), logits.shape[2])
-    right = table.predictions(averaged=averaged)[:, test] == table.true_labels[test]
-    val_logits = torch.from_numpy(logits[:, val]).float()
-    return Draw(seed, val_logits, torch.from_numpy(labels), audit.posterior[trained:], right.mean(1))
+    audit = audit_labels(features, torch.from_numpy(np.r_[table.train_labels, labels]), classes)
+    return Draw(seed, val, test, torch.from_numpy(labels), audit.posterior[trained:])

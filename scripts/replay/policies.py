@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import optuna
+import torch
 from draws import Draw
 from table import Table
 
@@ -77,8 +78,11 @@ class MemoryFolder:
 
 
 class Replay:
-    def __init__(self, table: Table, grid: Grid, draw: Draw) -> None:
+    def __init__(self, table: Table, grid: Grid, draw: Draw, *, averaged: bool = False) -> None:
         self.table, self.grid, self.draw = table, grid, draw
+        self.logits = table.averaged_logits if averaged else table.logits
+        right = table.predictions(averaged=averaged)[:, draw.test] == table.true_labels[draw.test]
+        self.test_accuracy = right.mean(1)
         self.val_scalars = cache(self._val_scalars)
 
     def ours(self, epochs: float | None = None, **settings) -> Outcome:
@@ -106,7 +110,7 @@ class Replay:
                 heapq.heappush(running, (now + 1, number, job))
         winner = history.ranking()[0]
         row = self.grid.rows(winner.start.params)[winner.best.epoch - 1]
-        return Outcome(self.draw.test_accuracy[row], history.epochs_trained)
+        return Outcome(self.test_accuracy[row], history.epochs_trained)
 
     def stock(self, trials: int = 20) -> Outcome:
         """Optuna's TPE and ASHA at Ray Tune's defaults, on each trial's best val accuracy so far."""
@@ -135,14 +139,18 @@ class Replay:
             workers += [train() for _ in range(min(WORKERS - len(workers), trials - len(results) - len(workers)))]
             workers = [worker for worker in workers if next(worker, "ended") != "ended"]
             epochs += len(workers)
-        return Outcome(self.draw.test_accuracy[max(results)[1]], epochs)
+        return Outcome(self.test_accuracy[max(results)[1]], epochs)
 
     def default(self) -> float:
         """The default config alone, at its epoch with the best val accuracy."""
-        return self.draw.test_accuracy[
-            max(self.table.rows[0], key=lambda r: self.val_scalars(r, False)["val/accuracy"])
-        ]
+        return self.test_accuracy[max(self.table.rows[0], key=lambda r: self.val_scalars(r, False)["val/accuracy"])]
+
+    def best(self) -> float:
+        """The highest test accuracy of any epoch of any config. Part of it is luck, which no search can find."""
+        return self.test_accuracy[self.table.rows].max()
 
     def _val_scalars(self, row: int, by_posterior: bool) -> dict[str, float]:
         draw, posterior = self.draw, self.draw.val_posterior if by_posterior else None
-        return val_scores.validate(SINGLE_LABEL, "accuracy", draw.val_logits[row], draw.val_labels, posterior).scalars
+        return val_scores.validate(
+            SINGLE_LABEL, "accuracy", torch.from_numpy(self.logits[row, draw.val]).float(), draw.val_labels, posterior
+        ).scalars

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 import typer
+from averaging import WeightAverage
 from numpy.typing import NDArray
 from table import Table
 
@@ -31,7 +32,8 @@ from raytune_reg.training import forward, hardware
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
-State = tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]
+State = tuple[dict[str, torch.Tensor], ...]
+"""The weights, the rest of the trainer's state, and the averaged weights."""
 
 
 def draw_grid(space: Space, trunks: int, branches: int, seed: int) -> list[Params]:
@@ -63,20 +65,25 @@ class Recorder:
         """Trains the group's first config. The others follow it for as long as they would train alike."""
         config, forks = self.configs[group[0]], []
         trainer = Trainer(config, *self.inputs.for_trial(config), Ranks(torch.device(self.inputs.device)))
+        average = WeightAverage(trainer.model, trainer.steps_per_epoch)
         if state:
-            trainer.restore(*copy.deepcopy(state))
+            trainer.restore(*state[:2])
+            average.model.load_state_dict(state[2])
         for epoch in range(first_epoch, config.train.epochs + 1):
-            before = copy.deepcopy((trainer.result(), trainer.progress())) if epoch > 1 and group[1:] else None
+            before = None
+            if epoch > 1 and len(group) > 1:
+                before = copy.deepcopy((trainer.result(), trainer.progress(), average.model.state_dict()))
             began = time.process_time()
-            list(trainer.train_epoch(epoch))
+            for _ in trainer.train_epoch(epoch):
+                average.after_step(epoch, trainer.steps)
             metrics, seconds = trainer.end_epoch(), time.process_time() - began
             if leaving := [other for other in group if not act_alike(self.configs[other], config, epoch, metrics)]:
                 group = [other for other in group if other not in leaving]
                 forks.append((leaving, epoch, before))
             self.rows[group, epoch - 1] = len(self.epochs)
-            self.epochs.append((metrics, seconds, self._logits(trainer.model), self._logits(trainer.result_model)))
+            self.epochs.append((metrics, seconds, self._logits(trainer.model), self._logits(average.model)))
         print(f"Configs {group} are done, after {len(self.epochs)} epochs in all.", flush=True)
-        del trainer
+        del trainer, average
         while forks:
             self.train(*forks.pop())
 
@@ -99,7 +106,7 @@ def main(
     seed: int = 0,
 ) -> None:
     overrides = {"data.path": data, "model.image_size": image_size, "train.epochs": epochs, "train.seed": seed}
-    searched = load_space(space, overrides | {"train.average_weights": True})
+    searched = load_space(space, overrides)
     inputs, split = load_inputs(searched.default), "val" if truth else "test"
     kept = np.random.default_rng(seed).permutation(inputs.samples.count(split))[:held_out]
     given = true = inputs.samples.labels(split)

@@ -18,4 +18,5 @@ set:
   train.augment.flip: false # a mirrored chest has its heart on the wrong side
   search.trials: 20
   search.prune: false # the paper runs every trial to its end
+  search.select_by: labels # and picks by the validation labels as they are
 seeds: 3

@@ -13,4 +13,5 @@ set:
   data.val_fraction: 0.1 # where there is no val/
   search.trials: 20
   search.prune: false # the paper runs every trial to its end
+  search.select_by: labels # and picks by the validation labels as they are
 seeds: 3

@@ -20,4 +20,5 @@ set:
   train.lr: 1e-3 # the paper gives no recipe for text
   search.trials: 20
   search.prune: false # the paper runs every trial to its end
+  search.select_by: labels # and picks by the validation labels as they are
 seeds: 5

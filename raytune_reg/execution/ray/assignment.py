@@ -17,7 +17,7 @@ from raytune_reg.runs.events import EpochDone
 from raytune_reg.search.jobs import Job
 from raytune_reg.training.ranks import Ranks
 
-_SLOW_EPOCH_SECONDS = 3
+_SLOW_EPOCH_SECONDS = 1
 """Only slower trials take over idle cores, because a change in the thread count changes the rounding."""
 
 

@@ -101,6 +101,7 @@ class _Dispatcher:
         self.on_finished = on_finished
         self.storage_error: OSError | None = None
         self._jobs: dict[str, tuple[JobQueue, Job]] = {}
+        self._offered_threads = allocation.cpus
         self._shipper = shipping.Shipper(session.private)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,10 +133,16 @@ class _Dispatcher:
         except OSError as error:  # Tune would bury it in a traceback
             self.storage_error = error
         del self._jobs[trial_id]
-        if self.shared_folder and self._jobs and not any(each.jobs_left for each in self.open_queues):
-            threads = self.allocation.cpus * self.allocation.concurrency // len(self._jobs)
-            self.shared_folder.write(_THREAD_COUNT_FILE, b"%d" % threads)
         return False
+
+    def offer_idle_cores(self) -> None:
+        """While no job is waiting for a worker, the running ones share all the cores."""
+        threads = self.allocation.cpus
+        if self._jobs and not any(queue.jobs_left for queue in self.open_queues):
+            threads = threads * self.allocation.concurrency // len(self._jobs)
+        if self.shared_folder and threads != self._offered_threads:
+            self.shared_folder.write(_THREAD_COUNT_FILE, b"%d" % threads)
+            self._offered_threads = threads
 
     def should_stop(self) -> bool:
         """Close the finished queues, and return whether a signal or the deadline stops the others."""
@@ -146,6 +153,7 @@ class _Dispatcher:
             if is_finished(queue):
                 self.open_queues.remove(queue)
                 self.on_finished(queue)
+        self.offer_idle_cores()
         # Trials stop by themselves before the deadline, but one that is still starting up cannot.
         overdue = all(queue.deadline and time.time() > queue.deadline for queue in self.open_queues)
         if not self.stop.is_set() and not overdue:

@@ -1,4 +1,4 @@
-"""A running average of a model's weights, which is more accurate and steadier than those of any one step."""
+"""A running average of a model's weights. It is recorded so that the replay can show whether it would help."""
 
 import copy
 
