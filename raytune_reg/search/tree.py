@@ -8,7 +8,7 @@ that setting. The sampler proposes the remaining trials, as trunks and branches 
 import random
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 from raytune_reg.config.distributions import Choice, Params, Range
 from raytune_reg.config.schema import Config
@@ -23,7 +23,7 @@ from raytune_reg.search.sampling import Request, opening_trials
 _TRIALS_PER_SAMPLED_BRANCH = 4
 _MOST_TIME_FOR_OPENING = 0.12
 _QUICK_EPOCHS, _TRIALS_PER_SLOWER_EPOCH = 3, 5
-_RANDOM_CONFIGS = 200
+_RANDOM_CONFIGS, _RANDOM_TRUNKS = 200, 12
 
 
 class Tree:
@@ -33,6 +33,7 @@ class Tree:
         self._enabled = settings.prune and not settings.stages and space.trials > 1
         self._late = onsets.late_dimensions(space) if self._enabled and settings.share_epochs else set()
         self._branches: dict[int, list[Branch]] = {}
+        self._samples: dict[str, list[Config]] = {}
         self._tried: list[Branch] = []
 
     @property
@@ -64,9 +65,10 @@ class Tree:
 
     def likely_configs(self, trial: Trial) -> list[Config]:
         """Sample the configs that may later start from this trial's epochs."""
-        if self._late:
-            return [self._space.at(branch.params).config() for branch in self._branches_of(trial)]
-        return self._random_configs
+        if not self._late:
+            return self._random_configs({}, _RANDOM_CONFIGS)
+        branches = [self._space.at(branch.params).config() for branch in self._branches_of(trial)]
+        return branches + self._random_configs(self._params_of(trial, late=True), _RANDOM_TRUNKS)
 
     def _is_opening(self) -> bool:
         has_trunks = len(self._late) < len(self._space.dimensions)
@@ -114,14 +116,14 @@ class Tree:
             if onsets.start_alike(config, trial.config)
         )
 
-    @cached_property
-    def _random_configs(self) -> list[Config]:
-        rng, configs = random.Random(0), []
+    def _random_configs(self, fixed: Params, count: int) -> list[Config]:
+        if (key := str(fixed)) not in self._samples:
+            rng, self._samples[key] = random.Random(0), []
 
-        def pick(dimension: Range | Choice) -> float:
-            return dimension.at(rng.random())
+            def pick(dimension: Range | Choice) -> float:
+                return fixed.get(dimension.name, dimension.at(rng.random()))
 
-        for _ in range(_RANDOM_CONFIGS):
-            with suppress(UserError):
-                configs.append(self._space.draw(pick).config())
-        return configs
+            for _ in range(count):
+                with suppress(UserError):
+                    self._samples[key].append(self._space.draw(pick).config())
+        return self._samples[key]
