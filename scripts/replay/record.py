@@ -4,7 +4,8 @@
 
 The grid crosses settings that act from the first epoch with settings that act later, so that a replayed search can
 branch as a live one does. The held-out images are DATA's test split, whose labels must be true. With --truth, a CSV of
-`path,true_label`, they are its val split, and keep their real wrong labels.
+`path,true_label`, they are its val split, and keep their real wrong labels. With --averaged, a running average of
+the weights is recorded too.
 """
 
 import copy
@@ -56,8 +57,8 @@ def draw_grid(space: Space, trunks: int, branches: int, seed: int) -> list[Param
 
 
 class Recorder:
-    def __init__(self, inputs: Inputs, configs: list[Config], held_out: NDArray[np.uint8]) -> None:
-        self.inputs, self.configs, self.held_out = inputs, configs, held_out
+    def __init__(self, inputs: Inputs, configs: list[Config], held_out: NDArray[np.uint8], averaged: bool) -> None:
+        self.inputs, self.configs, self.held_out, self.averaged = inputs, configs, held_out, averaged
         self.rows = np.zeros((len(configs), configs[0].train.epochs), np.int64)
         self.epochs: list[tuple[dict[str, float], float, NDArray[np.float16], NDArray[np.float16]]] = []
 
@@ -81,7 +82,8 @@ class Recorder:
                 group = [other for other in group if other not in leaving]
                 forks.append((leaving, epoch, before))
             self.rows[group, epoch - 1] = len(self.epochs)
-            self.epochs.append((metrics, seconds, self._logits(trainer.model), self._logits(average.model)))
+            logits = self._logits(trainer.model)
+            self.epochs.append((metrics, seconds, logits, self._logits(average.model) if self.averaged else logits[:0]))
         print(f"Configs {group} are done, after {len(self.epochs)} epochs in all.", flush=True)
         del trainer, average
         while forks:
@@ -103,6 +105,7 @@ def main(
     trunks: int = 11,
     branches: int = 4,
     held_out: int = 800,
+    averaged: bool = False,
     seed: int = 0,
 ) -> None:
     overrides = {"data.path": data, "model.image_size": image_size, "train.epochs": epochs, "train.seed": seed}
@@ -118,7 +121,7 @@ def main(
 
     grid = draw_grid(searched, trunks, branches, seed)
     configs = [searched.at(params).config() for params in grid]
-    recorder = Recorder(inputs, configs, inputs.as_scored(searched.default, split)[kept])
+    recorder = Recorder(inputs, configs, inputs.as_scored(searched.default, split)[kept], averaged)
     recorder.train(list(range(len(grid))))
     metrics, seconds, logits, averaged_logits = zip(*recorder.epochs, strict=True)
     Table(

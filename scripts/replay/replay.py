@@ -30,6 +30,7 @@ def replay_table(table: Table, noise: float, draws: int, val_size: int, ablate: 
         outcomes |= {f"budget {share:g}×": replay.ours(share * stock_epochs) for share in BUDGETS}
         if ablate:
             outcomes["20 trials, by the labels"] = replay.ours(select_by="labels")
+        if ablate and table.averaged_logits.size:
             outcomes["20 trials, averaged weights"] = Replay(table, grid, replay.draw, averaged=True).ours()
         rows += [(policy, 100 * accuracy, epochs) for policy, (accuracy, epochs) in outcomes.items()]
     by_policy = pd.DataFrame(rows, columns=["policy", "accuracy", "epochs"]).groupby("policy", sort=False)

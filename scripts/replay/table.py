@@ -23,7 +23,7 @@ class Table:
     logits: NDArray[np.float16]
     """[rows, held-out images, classes]"""
     averaged_logits: NDArray[np.float16]
-    """The same, from the running average of the weights."""
+    """The same, from the running average of the weights. It has no images if that was not recorded."""
     true_labels: NDArray[np.int64]
     """Of the held-out images."""
     given_labels: NDArray[np.int64]
