@@ -46,7 +46,7 @@ def refit_model(
         return unchanged
     if not selection.soup:  # the probe's head won, so fit that again
         return FinalWeights(inputs.for_trial(config, TRAIN_AND_VAL)[0].net.state_dict(), trained_on_val=True)
-    if not selection.trial.epochs:
+    if all(epoch.shared for epoch in selection.trial.epochs):  # its weights are from part of a first epoch
         return unchanged
     executor = executor.for_single_job()
     limits = _epoch_seconds(selection, history, inputs, executor), executor.start_seconds

@@ -1,5 +1,6 @@
 """A whole run, as its stages: data, plan, features, audit, search, select, refit, evaluate and write."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +11,7 @@ from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.config.space import Space
 from raytune_reg.data.samples import Samples
 from raytune_reg.execution.executor import Executor, choose_executor
+from raytune_reg.execution.local import LocalExecutor
 from raytune_reg.pipeline.audit import audit_run
 from raytune_reg.pipeline.budget import Budget
 from raytune_reg.pipeline.evaluate import evaluate_model
@@ -24,6 +26,7 @@ from raytune_reg.runs.result import Result, current_result
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.jobs import is_finished
+from raytune_reg.training.hardware import pick_device
 
 
 class Display(Protocol):
@@ -37,6 +40,7 @@ def run_pipeline(
     space: Space, out: str | Path | None, address: str | None, resume: bool, started: float, display: Display
 ) -> Result:
     earlier = run_folder.check_out(out, resume)
+    _refuse_missing_device(space, address)
     inputs = load_inputs(space.default, earlier.samples)
     display.describe(space, inputs.samples)
     budget = Budget(inputs, started, space.default.search.time_budget)
@@ -48,7 +52,8 @@ def run_pipeline(
         if is_finished(search) and plan.space.default.search.finish and (stored := current_result(search.run)):
             return stored
         with display.watch(search):
-            executor.run([search])
+            if not is_finished(search):  # Ray would start, and find nothing to do
+                executor.run([search])
         return conclude_run(search.run, plan, inputs, audit, executor)
 
 
@@ -59,3 +64,9 @@ def conclude_run(run: RunFolder, plan: Plan, inputs: Inputs, audit: LabelAudit |
     final = refit_model(selection, plan.space, run.history, inputs, plan.budget, executor)
     evaluated = evaluate_model(selection, final, run.history, inputs, audit)
     return write_results(run, plan.space, inputs, audit, selection, final, evaluated)
+
+
+def _refuse_missing_device(space: Space, address: str | None) -> None:
+    """Check `train.device` for a run in this process now, before a started trial makes the folder an earlier run."""
+    if isinstance(choose_executor([space], address, math.inf, lambda _: None), LocalExecutor):
+        pick_device(space.default.train.device)
