@@ -17,9 +17,9 @@ from pydantic import (
 )
 
 STAGES = 4
-"""Every backbone is divided into this many, by depth."""
+"""Every backbone is divided by depth into this many stages."""
 TORCHVISION = "torchvision:"
-"""Starts the name of a data set."""
+"""The prefix of a `data.path` that names one of torchvision's data sets."""
 TEXT_MODEL = "text_mlp"
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auroc"]
@@ -34,12 +34,12 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _words_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        is_word = get_origin(cls.model_fields[info.field_name or ""].annotation) is Literal
-        return value.lower() if is_word and isinstance(value, str) else value
+    def _ignore_case_of_literals(cls, value: Any, info: ValidationInfo) -> Any:
+        is_literal = get_origin(cls.model_fields[info.field_name or ""].annotation) is Literal
+        return value.lower() if is_literal and isinstance(value, str) else value
 
 
-def _not_a_switch(value: Any) -> Any:
+def _reject_bool(value: Any) -> Any:
     if isinstance(value, bool):  # pydantic would read it as 0 or 1
         raise ValueError("should be a number")
     return value
@@ -47,14 +47,14 @@ def _not_a_switch(value: Any) -> Any:
 
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return _not_a_switch(value)
+        return _reject_bool(value)
     if not re.fullmatch(r"\s*(\d+(\.\d+)?\s*(h|min|m|s)\s*)+|\d+(\.\d+)?", value.lower()):
         raise ValueError("should be a time such as 90s, 10m or 2h")
     parts = re.findall(r"([\d.]+)\s*([hms]?)", value.lower())
     return sum(float(amount) * {"h": 3600, "m": 60}.get(unit, 1) for amount, unit in parts)
 
 
-_NUMBER = BeforeValidator(_not_a_switch)
+_NUMBER = BeforeValidator(_reject_bool)
 Count = Annotated[int, Field(ge=1, le=10**9), _NUMBER]
 Positive = Annotated[float, Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0), _NUMBER]
@@ -68,12 +68,12 @@ def local_path(typed: str | Path) -> Path:
 
 
 def _absolute(path: str) -> str:
-    """So that best.yaml runs from any directory."""
+    """Make a local path absolute, so that best.yaml runs from any directory."""
     path = path.removeprefix("file://")
     if "://" in path or path.startswith(TORCHVISION):
         return path
     place = local_path(path)
-    # A link's name says its kind.
+    # A link to a file keeps its own name, because its suffix tells the file's format.
     return str(place.parent.resolve() / place.name if place.is_file() else place.resolve())
 
 
@@ -106,7 +106,7 @@ class NoiseSettings(Settings):
 
 
 class ColumnSettings(Settings):
-    """Of a label table. None finds a usual header, and false ignores one."""
+    """The headers of a label table's columns. None looks for a usual header, and false ignores the column."""
 
     path: str | None = None
     text: str | None = None
@@ -204,5 +204,5 @@ class SearchSettings(Settings):
 
 
 def modest_concurrency(trials: int) -> int:
-    """TPE learns only from trials that have ended, so beyond a few at once, spare cores become threads."""
+    """Return how many trials to run at once: a quarter, because TPE learns only from trials that have ended."""
     return max(2, -(-trials // 4))

@@ -30,14 +30,8 @@ class Benchmark:
     def __init__(
         self, source: str, scratch: Path, size: int, seeds: range, trials: int, epochs: int, steps: int
     ) -> None:
-        self.scratch, self.size, self.seeds, self.trials, self.epochs, self.steps = (
-            scratch,
-            size,
-            seeds,
-            trials,
-            epochs,
-            steps,
-        )
+        self.scratch, self.size, self.seeds = scratch, size, seeds
+        self.trials, self.epochs, self.steps = trials, epochs, steps
         self.loaders = sorted({0, max(1, (os.cpu_count() or 1) // 2), os.cpu_count() or 1})
         self.samples = load_samples(DataSettings(path=source, test_fraction=0.2), seed=0)
         self.data = self.link_splits(1)
@@ -64,7 +58,7 @@ class Benchmark:
             yield faster("  in fp32", seconds(*ours, "--precision", "fp32"), stock)
         if device == "cuda":
             yield faster("  as a CUDA graph", seconds(*ours, "--cuda-graph"), stock)
-        bare = seconds(STOCK, "bare-step", self.size, self.steps, *["--bf16"] * bf16)
+        bare = seconds(STOCK, "bare-step", self.size, self.steps, "--bf16" if bf16 else "--no-bf16")
         yield "  against a bare step", f"{usual:.3g} s", f"{bare:.3g} s", f"{usual / bare:.2f}× its time"
 
     def probe(self) -> Rows:
@@ -127,7 +121,7 @@ class Benchmark:
         }
 
     def run(self, *command: Any, code: int = 0) -> tuple[float, str]:
-        """A whole command, with an empty cache of decoded images. Returns its seconds and its last line."""
+        """Run a whole command with an empty cache. Return its seconds and the last line that it printed."""
         began, environment = time.perf_counter(), os.environ | {"RAYTUNE_REG_CACHE": str(self.new_place())}
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True, env=environment)
         if done.returncode != code:
@@ -138,7 +132,7 @@ class Benchmark:
         return statistics.median(self.run(*command, code=code)[0] for _ in self.seeds)
 
     def link_splits(self, every: int) -> Path:
-        """Every so-manyth image of each class, in the one layout that both sides read."""
+        """Link one in `every` images of each class into split folders, which both our code and the stock code read."""
         root = self.new_place()
         for split, label in itertools.product(("train", "val", "test"), range(len(self.samples.classes))):
             (root / split / f"{label:05}").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Time and peak memory of reading, splitting and decoding many small images, and a few large ones."""
+"""Measures the time and peak memory of reading, splitting and decoding many small images, and a few large ones."""
 
 import os
 import subprocess
@@ -43,7 +43,7 @@ def write_images(root: Path, count: int, width: int, height: int) -> None:
 
 
 def measure(data: Path, size: int, cache: Path) -> str:
-    """The memory is the sum over the process and its workers."""
+    """Load the data in a new process. Return the time, and the peak memory of that process and its workers together."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
         [sys.executable, "-c", LOAD, data, str(size)], env=os.environ | {"RAYTUNE_REG_CACHE": str(cache)}

@@ -37,5 +37,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", type=Path)
     parser.add_argument("target", type=Path)
-    parser.add_argument("--side", type=int, default=64, help="of a tile, in pixels")
+    parser.add_argument("--side", type=int, default=64, help="The side of a tile, in pixels.")
     make_mosaics(**vars(parser.parse_args()))

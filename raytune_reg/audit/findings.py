@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from torch import Tensor
 
 SUSPECT_ABOVE = 0.25
-"""A label is flagged above this probability of being wrong. A look costs less than a missed error."""
+"""A label is flagged above this probability of being wrong. It is low, since a missed error costs the most."""
 
 
 @dataclass(frozen=True)
 class LabelAudit:
     labels: Tensor
-    """As they were given."""
+    """The labels as they were given."""
     posterior: Tensor
     """[images, classes]: the probability of each true class, given the image and its label.
 

@@ -12,7 +12,7 @@ from raytune_reg.audit.probe import KernelRidge, best_ridge
 
 _PENALTY_REDUCTION = 3
 """The second fit needs this much less penalty, because its targets are less noisy."""
-_FEWEST_TO_DISTINGUISH = 40
+_MIN_IMAGES_TO_DISTINGUISH = 40
 _CLEARLY_ABOVE_CHANCE = 0.6
 
 
@@ -30,13 +30,13 @@ def audit_labels(features: Sequence[Tensor], labels: Tensor, classes: int) -> La
         return multi_label_noise.infer_errors(scores, labels)
     posterior, transition = single_label_noise.infer_true_classes(scores, labels)
     refitted = ridge.leave_one_out(posterior, penalty / _PENALTY_REDUCTION)
-    # A label reaches its own second score through its neighbours' posteriors, so that score alone would miss noise.
+    # A label leaks into its own second score through its neighbours' posteriors, so that alone would miss errors.
     combined = scores / (scores.std() + 1e-12) + refitted / (refitted.std() + 1e-12)
     return single_label_noise.infer_errors(combined, labels, transition)
 
 
 def can_distinguish(one: Tensor, other: Tensor) -> bool:
-    """Whether a probe can tell which of two sets of features an image is from. With too few to know, assume so."""
+    """Return whether a probe can tell two sets of features apart. If there are too few images to know, return True."""
     sides = torch.cat([torch.zeros(len(one)), torch.ones(len(other))])
     guesses = KernelRidge([torch.cat([one, other])]).leave_one_out(sides[:, None], penalty=1.0)[:, 0] > 0.5
-    return len(sides) < _FEWEST_TO_DISTINGUISH or (guesses == sides).float().mean().item() > _CLEARLY_ABOVE_CHANCE
+    return len(sides) < _MIN_IMAGES_TO_DISTINGUISH or (guesses == sides).float().mean().item() > _CLEARLY_ABOVE_CHANCE

@@ -1,4 +1,4 @@
-"""Infers which yes or no of multi-label data is wrong, from scores that have not seen the image's labels."""
+"""Infers which labels of multi-label data are wrong, from scores that have not seen the image's own labels."""
 
 import torch
 from torch import Tensor
@@ -12,13 +12,13 @@ _STEPS, _RIDGE = 10, 0.1
 
 
 def infer_errors(scores: Tensor, labels: Tensor) -> LabelAudit:
-    """A true yes follows a logistic regression on the label's score. One rate of errors holds for all labels."""
+    """Audit the labels. A label's true presence is a logistic function of its score, and all share one error rate."""
     standard = (scores - scores.mean(0)) / scores.std(0).clamp(min=1e-12)
     inputs, given = torch.stack([standard, torch.ones_like(standard)], 2), labels.float()
     odds, slopes = given.mean(0).clamp(1e-6, 1 - 1e-6).logit().exp(), scores.new_zeros(scores.shape[1], 2)
     best = -torch.inf, given
     for steps_up, rate in enumerate(_RATES):
-        # As many errors go each way, or every yes of a rare label would look like one.
+        # Assume as many missed labels as added ones, or every occurrence of a rare label would look like an error.
         missed, added = rate / odds.clamp(min=1), rate * odds.clamp(max=1)
         slopes = _fit(inputs, given, missed, added, slopes)
         true = (inputs * slopes).sum(2).sigmoid()
@@ -29,12 +29,12 @@ def infer_errors(scores: Tensor, labels: Tensor) -> LabelAudit:
             best = evidence, wrong / either
     wrong = best[1]
     worst = wrong.amax(1)
-    # The alternative reverses the most doubtful yes or no, and any other that is suspect.
+    # The alternative flips the image's most doubtful label, and any other that is suspect.
     return LabelAudit(labels, given, worst, labels ^ ((wrong > SUSPECT_ABOVE) | (wrong == worst[:, None])), None)
 
 
 def _fit(inputs: Tensor, given: Tensor, missed: Tensor, added: Tensor, slopes: Tensor) -> Tensor:
-    """Fisher scoring, for all labels at once."""
+    """Fit the slope and intercept of every label at once, by Fisher scoring."""
     for _ in range(_STEPS):
         true = (inputs * slopes).sum(2).sigmoid()
         yes, rise = added + (1 - missed - added) * true, (1 - missed - added) * true * (1 - true)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 _PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
 _BANDWIDTH = 1.5
-_LEAST_LANDMARKS = 1024
-_WORK = 3e10
+_MIN_LANDMARKS = 1024
+_MAX_WORK = 3e10
 """The limit on images × landmarks², which takes about a second."""
 
 
@@ -26,13 +26,13 @@ def fit_head(features: Tensor, targets: Tensor, penalty: float, multi_label: boo
     def loss() -> Tensor:
         solver.zero_grad()
         logits = F.linear(inputs, weight, bias)
-        # Each label is a regression of its own, and bears the whole penalty.
-        misfit = (
+        # Each label is a regression of its own, so the losses are summed over the labels, as the penalty is.
+        data_loss = (
             F.binary_cross_entropy_with_logits(logits, targets) * len(bias)
             if multi_label
             else F.cross_entropy(logits, targets)
         )
-        total = misfit + penalty * (weight.square().sum() + bias.square().sum() / 100) / len(inputs)
+        total = data_loss + penalty * (weight.square().sum() + bias.square().sum() / 100) / len(inputs)
         total.backward()
         return total.detach()
 
@@ -47,9 +47,9 @@ class KernelRidge:
     """
 
     def __init__(self, blocks: Sequence[Tensor]) -> None:
-        """Each block of features gets the same weight in the kernel."""
+        """Decompose the kernel, in which each block of features has the same weight."""
         points = F.normalize(torch.cat([_standardised(block) for block in blocks], 1))
-        count = max(_LEAST_LANDMARKS, int(math.sqrt(_WORK / len(points))))
+        count = max(_MIN_LANDMARKS, int(math.sqrt(_MAX_WORK / len(points))))
         landmarks = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:count]]
         root = torch.linalg.cholesky(_kernel(landmarks, landmarks) + 1e-2 * torch.eye(len(landmarks)))
         mapped = torch.linalg.solve_triangular(root.T, _kernel(points, landmarks), upper=True, left=False)

@@ -17,7 +17,7 @@ _CONFUSION = 0.04
 """About this much noise is also found in clean labels, where classes are hard to tell apart."""
 _PRIOR_IMAGES = 3
 """Each cell of the transition matrix is drawn towards uniform flips with the weight of this many images."""
-_ODDS_FACTOR, _PLAINLY_NOISY = 1.7, 0.15
+_ODDS_FACTOR, _FULL_FACTOR_RATE = 1.7, 0.15
 """The factor on the odds against a label, and the rate of noise from which it applies in full."""
 _CELLS_PER_BLOCK = 4_000_000
 _SHARE_ALWAYS_KEPT = 0.1
@@ -31,8 +31,8 @@ def infer_true_classes(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def infer_errors(scores: Tensor, labels: Tensor, transition: Tensor) -> LabelAudit:
     """Audit the labels under a transition matrix that has been fitted before."""
     from_image, posterior, transition = _fit_in_blocks(scores, labels, _shrink_low_noise(transition))
-    # People's mistakes look plausible, so EM finds too few. Raising the odds costs little where flips are random.
-    noisiness = min(1.0, (1 - transition.diag().mean().item()) / _PLAINLY_NOISY)
+    # People's mistakes look plausible, so EM finds too few. Raising the odds does little harm if the noise is random.
+    noisiness = min(1.0, (1 - transition.diag().mean().item()) / _FULL_FACTOR_RATE)
     odds = torch.full_like(posterior, _ODDS_FACTOR**noisiness).scatter_(1, labels[:, None], 1.0)
     posterior = F.normalize(posterior * odds, p=1)
     error_probabilities = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
@@ -76,7 +76,7 @@ def _fit(scores: Tensor, labels: Tensor, known: Tensor | None) -> tuple[Tensor, 
         if known is None:
             counts = _transition_counts(posterior, labels)
             transition = F.normalize(counts, p=1)
-            # Without an image's own count, or a rare pair of classes would vouch for itself.
+            # Leave out each image's own count, or one rare confusion would be the evidence for itself.
             likelihoods = (counts[:, labels].T - posterior).clamp(min=0) / (counts.sum(1) - posterior)
     return from_image, posterior, transition
 

@@ -1,4 +1,4 @@
-"""The values of a config that a search draws."""
+"""The distributions that a search draws config values from: ranges and choices."""
 
 import json
 import math
@@ -22,7 +22,7 @@ class Dimension:
 
     @property
     def name(self) -> str:
-        """Unlike the key, it is unique: two blocks of a choice may hold the same key."""
+        """A unique name. The key alone is not one, because two blocks of a choice may hold the same key."""
         return self.key + "".join(f"[{option}]" for option in self.conditions.values())
 
     def is_under(self, block: str) -> bool:
@@ -37,7 +37,7 @@ class Range(Dimension):
     whole: bool
 
     def at(self, position: float) -> float:
-        """The value at a position from 0 to 1."""
+        """Return the value at a position from 0 to 1."""
         if self.log:
             value = self.low * (self.high / self.low) ** position
         else:
@@ -48,7 +48,7 @@ class Range(Dimension):
         return value if _is_number(value, self.whole) and self.low <= value <= self.high else None
 
     def samples(self) -> list[float]:
-        # The odd position catches a float range on a key that takes whole numbers.
+        # The irrational position catches a float range on a key that takes whole numbers.
         return [self.low, self.high, self.at(1 / math.pi)]
 
 
@@ -73,14 +73,16 @@ def kind_of(node: Any) -> str | None:
 
 
 def parse_range(node: dict[str, Any], kind: str, key: str, conditions: Params, usual: Any) -> Range:
-    """Without a `default` in the node, trial 0 takes the key's usual value if it is in range, or the middle."""
+    """Parse a range. Without a `default`, trial 0 takes the key's usual value if it is in range, or else the middle."""
     log, whole = kind.startswith("log"), kind.endswith("int")
     ends = node[kind]
     if not (isinstance(ends, list) and len(ends) == 2 and all(_is_number(end, whole) for end in ends)):
-        raise UserError(f"{key}: {kind} takes [low, high], two {'whole ' * whole}numbers, not {ends!r}.")
+        numbers = "whole numbers" if whole else "numbers"
+        raise UserError(f"{key}: {kind} takes [low, high], two {numbers}, not {ends!r}.")
     low, high = ends
     if low > high or (log and low <= 0):
-        raise UserError(f"{key}: {kind} needs {'0 < ' * log}low <= high, not {ends!r}.")
+        rule = "0 < low <= high" if log else "low <= high"
+        raise UserError(f"{key}: {kind} needs {rule}, not {ends!r}.")
     default = node.get("default", usual)
     if not (_is_number(default, whole) and low <= default <= high):
         if "default" in node:
@@ -90,7 +92,7 @@ def parse_range(node: dict[str, Any], kind: str, key: str, conditions: Params, u
 
 
 def default_option(node: dict[str, Any], key: str, usual: Any) -> int:
-    """The node's `default`, or else the key's usual value if it is an option, or else the first option."""
+    """Return the index of the node's `default`, or else of the key's usual value if it is an option, or else 0."""
     options = node["choice"]
     if not isinstance(options, list) or not options:
         raise UserError(f"{key}: choice takes a list of options, not {options!r}.")
@@ -102,7 +104,7 @@ def default_option(node: dict[str, Any], key: str, usual: Any) -> int:
 
 
 def label_options(options: list[Any]) -> list[str | float | bool]:
-    """Numbers and switches stay as they are when all options are alike, so that their column has one type."""
+    """Label the options as text, unless all are numbers or all are booleans, so that their column has one type."""
     if all(_is_number(option, False) for option in options) or all(isinstance(o, bool) for o in options):
         return options
     labels = [_label(option) for option in options]

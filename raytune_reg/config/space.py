@@ -44,7 +44,7 @@ class Space:
 
     @property
     def is_open_ended(self) -> bool:
-        """Whether the time budget alone decides how many trials run. `trials` is then only a usual number."""
+        """Whether the time budget alone decides how many trials run. `trials` is then not a limit."""
         search = self.default.search
         return (
             bool(self.dimensions and search.time_budget and not search.stages)
@@ -52,11 +52,11 @@ class Space:
         )
 
     def at(self, params: Params) -> Point:
-        """The point with these params, and the default for each one left out."""
+        """Return the point with these params, and with the default for each one that is left out."""
         return self.draw(lambda dimension: params.get(dimension.name, dimension.default))
 
     def draw(self, pick: Callable[[Range | Choice], float]) -> Point:
-        """Asks `pick` for a value for each dimension, but not for those inside an option that it passed over."""
+        """Build a point from the values that `pick` returns. Dimensions inside an unchosen option are skipped."""
         params: Params = {}
         searched: dict[str, str | float | bool] = {}
 
@@ -75,7 +75,7 @@ class Space:
         return Point(params, searched, resolve(self._root))
 
     def corners(self) -> Iterator[Config]:
-        """The default, every option and both ends of every range, so that a mistake shows before any trial."""
+        """Yield the default config, and one for every option and for both ends of every range."""
         yield self.default
         yield from (point.config() for point in self._extremes())
 
@@ -103,7 +103,7 @@ class Space:
             raise UserError(f"search.starts: '{unknown[0]}' is not a key of the config.")
 
     def _start(self, values: dict[str, Any]) -> Params:
-        """A key that is not searched, since a flag has pinned it, keeps its value."""
+        """Turn an entry of `search.starts` into params. A key that is not searched, say a pinned one, is ignored."""
         params: Params = {}
         self._check_start_keys(values)
         for dimension in (dimension for dimension in self.dimensions if dimension.key in values):

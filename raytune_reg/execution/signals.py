@@ -12,7 +12,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
     def request(*_: object) -> None:
         if requested.is_set():
-            raise KeyboardInterrupt  # the second one does not wait
+            raise KeyboardInterrupt  # a second signal exits at once
         requested.set()
 
     caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

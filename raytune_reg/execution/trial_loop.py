@@ -35,7 +35,7 @@ def run_job(
         yield from _run_epochs(job, trainer, files, interrupted)
     except Diverged as error:
         yield TrialEnded(trial=job.trial, status="failed", reason=str(error))
-    except OSError as error:  # no fault of the trial's: it can go on once the storage works
+    except OSError as error:  # the trial is not at fault, and can be resumed once the storage works
         yield RunHalted(reason=f"cannot use the checkpoints: {first_line(error)}")
 
 
@@ -44,11 +44,17 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
     for epoch in range(job.resume_from.epoch + 1 if job.resume_from else 1, last + 1):
         began, halt, partial = time.monotonic(), None, False
         for steps_left in trainer.train_epoch(epoch):
-            if halt := INTERRUPTED if interrupted() else OUT_OF_TIME if watch.runs_out() else None:
+            if interrupted():
+                halt = INTERRUPTED
+            elif watch.runs_out():
+                halt = OUT_OF_TIME
+            if halt:
                 partial = steps_left > 0
                 break
         if not partial or (epoch == 1 and halt == OUT_OF_TIME):
-            metrics, checkpoint = trainer.end_epoch(), f"trial{job.trial}-epoch{epoch}{'-partial' * partial}"
+            metrics, checkpoint = trainer.end_epoch(), f"trial{job.trial}-epoch{epoch}"
+            if partial:
+                checkpoint += "-partial"
             with ThreadPoolExecutor(1) as writer:
                 saved = writer.submit(_save, trainer, files, checkpoint, resumable=epoch < last and not partial)
                 val = trainer.validate()
@@ -93,8 +99,9 @@ class _DeadlineWatch:
         self.steps += 1
         if not self.deadline or self.steps % self.stride:
             return False
-        # The quickest stretch, since the first steps of a process are far slower than the rest.
+        # Use the fastest steps so far, since the first steps of a process are far slower than the rest.
         self.step_seconds = min(self.step_seconds, (time.monotonic() - self.checked) / self.stride)
         self.checked = time.monotonic()
-        steps_needed = self.stride + self.scoring_steps * (self.steps > 2 * self.stride)
+        is_warmed_up = self.steps > 2 * self.stride
+        steps_needed = self.stride + (self.scoring_steps if is_warmed_up else 0)
         return self.ranks.any(time.time() + steps_needed * self.step_seconds > self.deadline)

@@ -14,7 +14,7 @@ def adapt_space(space: Space, samples: Samples) -> Space:
         space = with_defaults(space, {"model.name": TEXT_MODEL})
     if samples.multi_label:
         space = with_defaults(space, {"train.metric": "auroc"})
-        if space.default.search.plan:  # it offers methods that no one has asked for
+        if space.default.search.plan:  # the user did not choose this space's optional methods, so drop unfit ones
             offered = (name for name in _needing_one_class(space) if name not in space.default.methods)
             space = load_space(space.tree, {f"methods.{name}": None for name in offered})
         _check_multi_label(space)

@@ -1,4 +1,4 @@
-"""The features and audit stages: one pass of the frozen backbone, and from it the labels that look wrong."""
+"""The features and audit stages: embed the images with the frozen backbone, and find the labels that look wrong."""
 
 from collections.abc import Callable
 

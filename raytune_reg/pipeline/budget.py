@@ -18,12 +18,12 @@ from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
 _CLOSING_SECONDS = 5.0
-"""For stopping Ray, writing the model and the report, and leaving Python."""
+"""The time it takes to stop Ray, write the model and the report, and exit Python."""
 _TRAINING_COST = 4.0
 """Training on an image takes about as long as scoring it this many times."""
-# Shares of the time that is left.
-_MOST_FOR_AUDIT = 0.3
-_LEAST_FOR_REFIT = 0.1
+# These are shares of the remaining time.
+_MAX_AUDIT_SHARE = 0.3
+_MIN_REFIT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Budget:
     inputs: Inputs
     started: float
     limit: float | None
-    """In seconds, for the whole command. None means no limit."""
+    """The seconds that the whole command may take, or None if there is no limit."""
     clock: Callable[[], float] = time.time
     _scoring_seconds: dict[str, float] = field(default_factory=dict)
 
@@ -50,10 +50,10 @@ class Budget:
         if not self.limit or config.needs_probe or config.trains_head_only:  # these embed the images in any case
             return True
         images = self._count("train", "val")
-        return 1.2 * self.seconds_to_score(config) * images < _MOST_FOR_AUDIT * self.left_for_training(space)
+        return 1.2 * self.seconds_to_score(config) * images < _MAX_AUDIT_SHARE * self.left_for_training(space)
 
     def search_deadline(self, space: Space) -> float | None:
-        share = 1 - _LEAST_FOR_REFIT if space.default.search.finish else 1
+        share = 1 - _MIN_REFIT_SHARE if space.default.search.finish else 1
         return self.clock() + share * self.left_for_training(space) if self.limit else None
 
     def refit_deadline(self, space: Space) -> float | None:
@@ -63,7 +63,7 @@ class Budget:
         return int(min(most, (self.left_for_training(space) - start_seconds) / epoch_seconds))
 
     def seconds_to_score(self, config: Config) -> float:
-        """Measure the time that one image takes, on this machine."""
+        """Measure the forward pass of one image on this machine."""
         if (key := config.model.model_dump_json()) not in self._scoring_seconds:
             embedder, (channels, *sides) = self.inputs.embedder(config), self.inputs.model(config).input_shape
             count = min(embedder.batch_size, 64) // (2 if self.inputs.device == "cpu" else 1)
@@ -76,7 +76,7 @@ class Budget:
         return 0.0 if config.trains_head_only else self.seconds_to_score(config) * self._count("val")
 
     def seconds_per_epoch(self, config: Config) -> float:
-        """Measure a few training steps, and add validation and the checkpoint."""
+        """Estimate an epoch by timing a few training steps, and adding validation and the checkpoint."""
         with torch.random.fork_rng(devices=[]):
             trainer = Trainer(config, *self.inputs.for_trial(config), Ranks(torch.device(self.inputs.device)))
             steps = itertools.chain.from_iterable(map(trainer.train_epoch, itertools.count(1)))
@@ -89,7 +89,7 @@ class Budget:
         return 1.05 * training + 1.3 * self.seconds_to_validate(config) + checkpoint
 
     def seconds_to_fit_probe(self) -> float:
-        """Estimate the audit's time once the features are there. This is a rule of thumb for two cores."""
+        """Estimate the audit's time once the images are embedded. This is a rule of thumb for two cores."""
         count = self._count("train", "val")
         return 4 * min(count / 3000, 1) ** 2 + count * (3e-4 + 2e-6 * len(self.inputs.samples.classes))
 
@@ -99,7 +99,7 @@ class Budget:
         return _CLOSING_SECONDS + 1.1 * (testing + self.seconds_to_validate(config))
 
     def seconds_for_run(self, config: Config, epochs: int) -> float:
-        """Estimate a whole run that probes the labels and then trains for that many epochs, without timing a step."""
+        """Estimate a whole run that audits the labels and then trains for that many epochs, without timing a step."""
         passes = 2 + _TRAINING_COST * epochs if epochs else 1
         backbone = 1.1 * self.seconds_to_score(config) * self._count("train", "val") * passes
         return backbone + 2 * self.seconds_to_fit_probe() + self.seconds_to_close(config)

@@ -21,11 +21,11 @@ from raytune_reg.training import forward
 @dataclass(frozen=True)
 class EvaluatedModel:
     model: Classifier
-    """Whole and calibrated, as it is exported."""
+    """The whole, calibrated model, as it is exported."""
     logits: dict[str, Tensor]
-    """By split. Those of val are from before any training on val."""
+    """The logits of each split. Those of val are from before any training on val."""
     figures: dict[str, Any]
-    """By their keys in summary.json."""
+    """The scores, by their keys in summary.json."""
 
 
 def evaluate_model(
@@ -34,7 +34,7 @@ def evaluate_model(
     config, val_logits = selection.trial.config, selection.winner.val_logits
     model, metric, sharpness = copy.deepcopy(inputs.model(config)), config.train.metric, 1.0
     model.net.load_state_dict(model.net.state_dict() | final.weights)
-    # A softmax's sharpness changes how images rank, and with that the AUROC that the model was chosen for.
+    # Scaling a softmax's logits reorders the images, which would change the AUROC that the model was chosen by.
     if len(val_logits) and (metric != "auroc" or model.task.multi_label):
         transition = audit.transition if audit else None
         sharpness = calibration.fit_sharpness(model.task, val_logits, inputs.labels(("val",)), transition)
@@ -60,7 +60,7 @@ def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -
 
 
 def _val_estimates(selection: Selection, history: History) -> dict[str, Any]:
-    """Correct the winner's val score, and its gain over the default config, for the luck of being chosen."""
+    """Correct the winner's val score, and its gain over the default config, for selection bias."""
     keys = "val_estimate", "val_interval", "gain", "gain_interval", "posterior_gain", "posterior_gain_interval"
     figures: dict[str, Any] = dict.fromkeys(keys)
     if not len(winner := selection.winner.val_scores):

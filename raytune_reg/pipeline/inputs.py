@@ -33,12 +33,12 @@ from raytune_reg.training import probe_start
 from raytune_reg.training.hardware import pick_device
 from raytune_reg.training.trainer import TrialData
 
-_Made = TypeVar("_Made")
+_Value = TypeVar("_Value")
 
-# Bounded, because a range on a model key gives each trial a model or an image size of its own.
-_MOST_KEPT = 32
-_MOST_VIEWS = 4
-_WORK_FOR_VIEWS = 2400 * 64**2 * 12e6
+# The cache is bounded, because a range on a model key gives each trial a model or an image size of its own.
+_MAX_CACHED = 32
+_MAX_VIEWS = 4
+_MAX_WORK_FOR_VIEWS = 2400 * 64**2 * 12e6
 """The limit on images × pixels × parameters for augmented views. It takes two cores a few seconds."""
 
 TRAIN, TRAIN_AND_VAL = ("train",), ("train", "val")
@@ -52,11 +52,11 @@ class Inputs:
         """The driver's device. It may have no GPU though the workers do."""
         self.samples, self.classes = samples, classes or samples.classes
         self.task = task_for(multi_label=samples.multi_label)
-        self._kept: LRUCache[Any, Any] = LRUCache(_MOST_KEPT)
+        self._cache: LRUCache[Any, Any] = LRUCache(_MAX_CACHED)
         self._lock = threading.RLock()
 
     def prepare(self, space: Space) -> None:
-        """Load what the space can ask for, so that a bad model or image shows before any trial."""
+        """Load what the space can ask for, so that a bad model or image is reported before any trial starts."""
         if space.trials > 1 and not self.samples.count("val"):
             raise UserError("data.val_fraction: a search needs a val split to compare its trials on.")
         workers = space.default.search.workers_per_trial
@@ -67,7 +67,7 @@ class Inputs:
                 raise UserError("train.patience: early stopping needs a val split. Set it to null.")
             self.model(config)
         self.for_trial(space.default)
-        self.as_scored(space.default, "test")  # only decoded, so that its time is not left for the end
+        self.as_scored(space.default, "test")  # decoded now, so that this cannot overrun the time budget later
 
     def model(self, config: Config) -> Classifier:
         """Return the pretrained model. Copy it before changing it."""
@@ -79,16 +79,16 @@ class Inputs:
                 raise UserError(f"model.name: '{config.model.name}' cannot read {self.samples.noun}.{hint}")
             return model
 
-        return self._once(config, "model", create)
+        return self._cached(config, "model", create)
 
     def start_digest(self, config: Config) -> str:
-        return self._once(config, "digest", lambda: backbone_digest(self.model(config)))
+        return self._cached(config, "digest", lambda: backbone_digest(self.model(config)))
 
     def for_trial(self, config: Config, splits: tuple[str, ...] = TRAIN) -> tuple[Classifier, TrialData]:
         """Return the model that a trial starts from, and its data. If it trains on val, its val split is empty."""
         views = self._view_count(config, splits) if self.trains_on_features(config) else 0
         key = splits, config.needs_probe, self._mirrors(config), views, views > 1 and config.train.augment
-        return self._once(config, ("trial", key), lambda: self._make_trial(config, splits, views))
+        return self._cached(config, ("trial", key), lambda: self._make_trial(config, splits, views))
 
     def trains_on_features(self, config: Config) -> bool:
         return config.trains_head_only and len(self.model(config).head) == 1
@@ -97,9 +97,9 @@ class Inputs:
         """Return a split as the model takes it outside training: pixels, or sentence embeddings."""
         model = self.model(config)
         if isinstance(model, TextClassifier):
-            return self._once(config, ("scored", split), lambda: self.samples.embed([split], model.net.encoder))
+            return self._cached(config, ("scored", split), lambda: self.samples.embed([split], model.net.encoder))
         view = View(model.image_size, model.interpolation)
-        return self._once(config, ("scored", split), lambda: self.samples.decode([split], view).pixels)
+        return self._cached(config, ("scored", split), lambda: self.samples.decode([split], view).pixels)
 
     def as_trained(self, config: Config, splits: tuple[str, ...] = TRAIN) -> Decoded | NDArray[np.float32]:
         if self.samples.is_text:
@@ -110,15 +110,15 @@ class Inputs:
         return torch.from_numpy(np.concatenate([self.samples.labels(split) for split in splits]))
 
     def features(self, config: Config, splits: tuple[str, ...], *, mirrored: bool = False) -> Features:
-        """Return what the frozen backbone gives for those splits. Only images that are new to it are embedded."""
+        """Return the frozen backbone's features of those splits. Only images not in the store are embedded."""
 
         def of_split(split: str) -> Features:
-            return self._once(config, ("features", split, mirrored), partial(self._embed, config, split, mirrored))
+            return self._cached(config, ("features", split, mirrored), partial(self._embed, config, split, mirrored))
 
         return Features.concatenated(map(of_split, filter(self.samples.count, splits)))
 
     def audit(self, config: Config, splits: tuple[str, ...]) -> LabelAudit:
-        """Audit the labels of those splits, with no other split in view."""
+        """Audit the labels of those splits together, using no other split."""
         mirrors = self._mirrors(config)
 
         def run_audit() -> LabelAudit:
@@ -127,19 +127,19 @@ class Inputs:
                 features = features.averaged_with(self.features(config, splits, mirrored=True))
             return audit_labels(features.blocks, self.labels(splits), len(self.samples.classes))
 
-        return self._once(config, ("audit", splits, mirrors), run_audit)
+        return self._cached(config, ("audit", splits, mirrors), run_audit)
 
     def embedder(self, config: Config) -> Embedder:
-        return self._once(config, "embedder", lambda: Embedder(self.model(config), self.device))
+        return self._cached(config, "embedder", lambda: Embedder(self.model(config), self.device))
 
-    def _once(self, config: Config, what: object, make: Callable[[], _Made]) -> _Made:
+    def _cached(self, config: Config, what: object, make: Callable[[], _Value]) -> _Value:
         with self._lock:  # a comparison concludes its runs on another thread
-            if (key := (config.model.model_dump_json(), what)) not in self._kept:
-                self._kept[key] = make()
-            return self._kept[key]
+            if (key := (config.model.model_dump_json(), what)) not in self._cache:
+                self._cache[key] = make()
+            return self._cache[key]
 
     def _mirrors(self, config: Config) -> bool:
-        """Whether the probe looks at each image's mirror image too."""
+        """Return whether the audit averages each image's features with those of its mirror image."""
         images = not (config.trains_head_only or self.samples.is_text)
         return images and config.needs_probe and config.train.augment.flip
 
@@ -150,7 +150,7 @@ class Inputs:
             side = round(min(max(float(np.median(np.maximum(*sides))), model.image_size), 1.25 * model.image_size))
             return self.samples.decode(splits, Squeezed(side, model.interpolation))
 
-        return self._once(config, splits, decode)
+        return self._cached(config, splits, decode)
 
     def _embed(self, config: Config, split: str, mirrored: bool) -> Features:
         model = self.model(config)
@@ -171,7 +171,8 @@ class Inputs:
 
     def _make_trial(self, config: Config, splits: tuple[str, ...], views: int) -> tuple[Classifier, TrialData]:
         """Build a trial's model and data. If views > 0, it trains only the head, on that many cached feature views."""
-        model, held_out = self.model(config), self.samples.count("val") * ("val" not in splits)
+        model = self.model(config)
+        held_out = 0 if "val" in splits else self.samples.count("val")
         labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
         if views:
             features = self._feature_views(config, splits, views)
@@ -191,7 +192,7 @@ class Inputs:
             return 1
         model, images = self.model(config), sum(map(self.samples.count, splits))
         work = images * model.image_size**2 * sum(weight.numel() for weight in model.parameters())
-        return min(_MOST_VIEWS, 1 + int(_WORK_FOR_VIEWS / work))
+        return min(_MAX_VIEWS, 1 + int(_MAX_WORK_FOR_VIEWS / work))
 
     def _feature_views(self, config: Config, splits: tuple[str, ...], count: int) -> NDArray[np.float32]:
         embed, augment = self.embedder(config).embed_augmented, config.train.augment
@@ -200,7 +201,7 @@ class Inputs:
 
 
 def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:
-    """`earlier` is the table of the run that is being resumed."""
+    """Load the samples and inject any label noise. `earlier` is the samples table of a run that is being resumed."""
     clean = load_samples(config.data, config.train.seed, earlier)
     clean.refuse_unreadable()
     return Inputs(config, inject_noise(clean, config.data.noise, config.train.seed))

@@ -1,4 +1,4 @@
-"""Wrong labels on purpose, for experiments: the two kinds of the RegSL paper."""
+"""Injects label noise for experiments, of the two kinds in the RegSL paper: independent and correlated."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from raytune_reg.settings import NoiseSettings
 from raytune_reg.training.forward import compute_outputs
 
 _IMAGES_PER_STEP = 4
-_MOST_PASSES = 20
+_MAX_PASSES = 20
 
 
 def inject_noise(samples: Samples, noise: NoiseSettings, seed: int) -> Samples:
@@ -36,29 +36,29 @@ def inject_noise(samples: Samples, noise: NoiseSettings, seed: int) -> Samples:
 
 
 def flip_labels(labels: Indices, rate: float, classes: int, rng: np.random.Generator) -> Indices:
-    """Independent noise: moves exactly that share of the labels, each to one of the other classes."""
+    """Return labels with independent noise: exactly that share is moved, each to a random other class."""
     flipped = rng.permutation(len(labels)) < round(rate * len(labels))
     return (labels + flipped * rng.integers(1, classes, len(labels))) % classes
 
 
 def predict_labels(features: Tensor, labels: Tensor, classes: int, rate: float, seed: int) -> Tensor:
-    """Correlated noise: an auxiliary network's labels, with that share wrong. It is a head on frozen features.
+    """Return labels with correlated noise: the mistakes of an auxiliary head on frozen features, up to that share.
 
-    Each half of the images is labelled by a head that was trained on the other half, so that none is lost.
+    Each half of the images is labelled by a head that was trained on the other half, so that no image is set aside.
     """
     generator = torch.Generator().manual_seed(seed)
     features = F.normalize(features - features.mean(0))
     halves = torch.randperm(len(labels), generator=generator).tensor_split(2)
     noisy, wrong = labels.clone(), round(rate * len(labels))
-    for taught, judged, count in (halves[0], halves[1], wrong // 2), (halves[1], halves[0], wrong - wrong // 2):
+    for fit_rows, held_out, count in (halves[0], halves[1], wrong // 2), (halves[1], halves[0], wrong - wrong // 2):
         logits = _train_until(
-            features[taught], labels[taught], features[judged], labels[judged], classes, count, generator
+            features[fit_rows], labels[fit_rows], features[held_out], labels[held_out], classes, count, generator
         )
         # The head seldom makes exactly that many mistakes. Keep those where a wrong class leads by most.
-        truth = F.one_hot(labels[judged], classes).bool()
+        truth = F.one_hot(labels[held_out], classes).bool()
         lead, guesses = (logits.masked_fill(truth, -np.inf) - logits[truth][:, None]).max(1)
         chosen = lead.topk(count).indices
-        noisy[judged[chosen]] = guesses[chosen]
+        noisy[held_out[chosen]] = guesses[chosen]
     return noisy
 
 
@@ -71,10 +71,10 @@ def _train_until(
     errors: int,
     generator: torch.Generator,
 ) -> Tensor:
-    """The other images' logits, from the last step of SGD that still gets at least that many wrong."""
+    """Return the logits of `others` from the last step of SGD that still makes at least `errors` mistakes on them."""
     weight = 0.1 * torch.randn(features.shape[1], classes, generator=generator)
     logits = others @ weight
-    for rows in torch.arange(len(labels)).repeat(_MOST_PASSES).split(max(_IMAGES_PER_STEP, len(labels) // 200)):
+    for rows in torch.arange(len(labels)).repeat(_MAX_PASSES).split(max(_IMAGES_PER_STEP, len(labels) // 200)):
         weight -= features[rows].T @ ((features[rows] @ weight).softmax(1) - F.one_hot(labels[rows], classes))
         if ((trained := others @ weight).argmax(1) != truth).sum() < errors:
             break
@@ -83,7 +83,7 @@ def _train_until(
 
 
 def _features(samples: Samples, split: str, noise: NoiseSettings, seed: int) -> Tensor:
-    """On the CPU, so that the labels do not depend on the device. An unreadable file is refused later."""
+    """Embed a split with the auxiliary model. It runs on the CPU, so that the labels do not depend on the device."""
     if samples.is_text:
         return torch.from_numpy(samples.embed([split], str(noise.auxiliary.args.get("encoder", ENCODER))))
     model = create_classifier(noise.auxiliary, samples.classes, seed)

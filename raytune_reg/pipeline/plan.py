@@ -24,6 +24,7 @@ from raytune_reg.pipeline.adapt_space import adapt_space
 from raytune_reg.pipeline.budget import Budget
 from raytune_reg.pipeline.inputs import TRAIN, TRAIN_AND_VAL, Inputs
 from raytune_reg.pipeline.refit import REFIT_SHARE
+from raytune_reg.reporting.summary_text import counted
 from raytune_reg.settings import PlanSettings, modest_concurrency
 
 _PLANNED_KEYS = (
@@ -32,9 +33,9 @@ _PLANNED_KEYS = (
 )
 
 _DEFAULT_BUDGET = 600.0
-_FEWEST_EPOCHS = 3
-_FEWEST_STEPS = 200
-_MOST_FOR_PROBE = 0.8
+_MIN_EPOCHS = 3
+_MIN_STEPS = 200
+_MAX_PROBE_SHARE = 0.8
 """The share of the remaining time that embedding with a candidate model may take."""
 _SAMPLE_IMAGES, _SAMPLE_CLASSES = 400, 20
 _GAIN_FROM_FINE_TUNING = 0.97
@@ -44,7 +45,7 @@ _GAIN_FROM_FINE_TUNING = 0.97
 @dataclass(frozen=True)
 class Plan:
     space: Space
-    """With nothing left open."""
+    """The space with every planned key filled in."""
     budget: Budget
     affords_audit: bool
 
@@ -57,7 +58,7 @@ def plan_run(
     address: str | None,
     note: Callable[[str], None],
 ) -> Plan:
-    """A key that the file or a flag sets is never planned. A run that resumes keeps the plan in its `earlier` space."""
+    """Plan the keys that neither the file nor a flag sets. A resumed run keeps the plan in its `earlier` space."""
     space = adapt_space(space, inputs.samples)
     if space.default.search.plan and earlier:
         space = _with_earlier_plan(space, earlier)
@@ -75,18 +76,20 @@ def _with_earlier_plan(space: Space, earlier: dict[str, Any]) -> Space:
         key: value_in(earlier, key) for key in _PLANNED_KEYS if is_set(earlier, key) and not is_set(space.tree, key)
     }
     before = Space(earlier).default
-    kept |= {} if before.needs_probe else _without_probe(space)
-    kept |= _head_alone(space) if before.trains_head_only else {}
+    if not before.needs_probe:
+        kept |= _no_probe_overrides(space)
+    if before.trains_head_only:
+        kept |= _head_only_overrides(space)
     return load_space(space.tree, {**kept, "search.plan": None})
 
 
-def _without_probe(space: Space) -> dict[str, Any]:
+def _no_probe_overrides(space: Space) -> dict[str, Any]:
     methods = space.default.methods
     return {"search.finish": None} | {f"methods.{name}": None for name in methods if methods[name].needs_probe}
 
 
-def _head_alone(space: Space) -> dict[str, Any]:
-    """Pin every key that would make a trial run the backbone again."""
+def _head_only_overrides(space: Space) -> dict[str, Any]:
+    """Return overrides that pin every key that would make a trial run the backbone again."""
     unfit = {f"methods.{name}": None for c in space.corners() for name in c.methods if c.methods[name].needs_backbone}
     return unfit | {"train.frozen_stages": 0, "train.augment.crop_scale": space.default.train.augment.crop_scale}
 
@@ -97,11 +100,11 @@ class _Planner:
         self.settings = space.default.search.plan or PlanSettings()
         self.train, self.val = map(inputs.samples.count, TRAIN_AND_VAL)
         pinned = {key: is_set(space.tree, key) for key in ("train.epochs", "search.trials")}
-        usual = math.ceil(_FEWEST_STEPS / max(1, self.train // space.default.train.batch_size))
+        usual = math.ceil(_MIN_STEPS / max(1, self.train // space.default.train.batch_size))
         usual = min(max(self.settings.epochs, usual), 4 * self.settings.epochs)
         self.epochs = space.default.train.epochs if pinned["train.epochs"] else usual
-        self.least_trials = space.trials if pinned["search.trials"] else 1
-        # A user who asks for so many trials or epochs, and names no budget, gets them all.
+        self.min_trials = space.trials if pinned["search.trials"] else 1
+        # If the user sets the trials or the epochs and gives no budget, the default budget does not apply.
         self.is_limited = bool(budget.limit) or not any(pinned.values())
 
     def plan(self) -> Space:
@@ -111,17 +114,18 @@ class _Planner:
         self.note(f"Backbone: {option.model.name} at {model.image_size} px")
         if not self._fits(option, 0):
             self.note("The time budget is too short to probe every image, so this run has no probe and no finish.")
-            self.space = load_space(self.space.tree, _without_probe(self.space))
-        elif self.space.default.needs_probe and not self._fits(option, _FEWEST_EPOCHS):
+            self.space = load_space(self.space.tree, _no_probe_overrides(self.space))
+        elif self.space.default.needs_probe and not self._fits(option, _MIN_EPOCHS):
             self._fill({"methods.linear_probe": True, "train.augment.flip": False})
         else:
             self._find_symmetries()
         if self.space.default.trains_head_only:
-            self.space = load_space(self.space.tree, _head_alone(self.space))
+            self.space = load_space(self.space.tree, _head_only_overrides(self.space))
         self._plan_trials_and_epochs()
-        self._fill({"search.time_budget": self.budget.limit} if self.is_limited else {})
+        if self.is_limited:
+            self._fill({"search.time_budget": self.budget.limit})
         config = self.space.default
-        trials = f"{self.space.trials} trial{'s' * (self.space.trials > 1)} of {config.train.epochs} epochs"
+        trials = f"{counted(self.space.trials, 'trial')} of {config.train.epochs} epochs"
         if config.trains_head_only:
             trials += " of the head alone"
         within = f", within {timedelta(seconds=round(budget))}" if (budget := config.search.time_budget) else ""
@@ -132,11 +136,14 @@ class _Planner:
         self.space = with_defaults(self.space, values)
 
     def _fits(self, config: Config, epochs: int, share: float = 1.0) -> bool:
-        """Whether a run of that many epochs takes less than that share of the time that is left."""
+        """Return whether a run of that many epochs takes less than that share of the remaining time."""
         return self.budget.seconds_for_run(config, epochs) < share * self.budget.left()
 
     def _choose_model(self) -> Config:
-        """Compare each model at the largest size that there is time to fine-tune, and the largest to probe."""
+        """Choose the model and image size whose probe has the lowest error on a sample of the training images.
+
+        Each model enters at the largest size that there is time to fine-tune, and the largest there is time to probe.
+        """
         tree, model = self.space.tree, self.space.default.model
         names = [model.name] if is_set(tree, "model.name") else self.settings.models
         sizes = [model.image_size] if is_set(tree, "model.image_size") else sorted(self.settings.image_sizes)
@@ -150,24 +157,24 @@ class _Planner:
             raise errors[0]
         for problem in errors:
             self.note(f"Passing over a model. {problem}")
-        rivals: list[Config] = []
+        candidates: list[Config] = []
         for options in timed:
-            probed = [option for option in options if self._fits(option, 0, _MOST_FOR_PROBE)]
-            tuned = [o for o in probed if self._fits(o, self.epochs * self.least_trials)]
-            rivals += tuned[-1:] + probed[len(tuned) :][-1:]
-        if len(rivals) < 2:
-            return min(rivals or [options[0] for options in timed], key=self.budget.seconds_to_score)
-        affordable = 0.1 * self.budget.left() / sum(map(self.budget.seconds_to_score, rivals))
+            probed = [option for option in options if self._fits(option, 0, _MAX_PROBE_SHARE)]
+            tuned = [o for o in probed if self._fits(o, self.epochs * self.min_trials)]
+            candidates += tuned[-1:] + probed[len(tuned) :][-1:]
+        if len(candidates) < 2:
+            return min(candidates or [options[0] for options in timed], key=self.budget.seconds_to_score)
+        affordable = 0.1 * self.budget.left() / sum(map(self.budget.seconds_to_score, candidates))
         rows = self._sample(int(np.clip(affordable, 60, _SAMPLE_IMAGES)))
         labels = self.inputs.labels(TRAIN)[rows]
         targets = labels if labels.ndim > 1 else F.one_hot(labels.unique(return_inverse=True)[1])
 
-        def misfit(option: Config) -> float:
+        def probe_error(option: Config) -> float:
             seen = self.inputs.embedder(option).embed(self._pixels(option, rows))
-            gain = _GAIN_FROM_FINE_TUNING if self._fits(option, _FEWEST_EPOCHS) else 1
+            gain = _GAIN_FROM_FINE_TUNING if self._fits(option, _MIN_EPOCHS) else 1
             return gain * best_ridge(seen.blocks, targets.float())[0]
 
-        return min(rivals, key=misfit)
+        return min(candidates, key=probe_error)
 
     def _time_sizes(self, name: str, sizes: list[Any]) -> list[Config]:
         """Time a model at each size, up to the first that is too slow even to probe."""
@@ -182,14 +189,14 @@ class _Planner:
                     raise
                 continue
             options.append(config)
-            needed = 2 * self.budget.seconds_for_run(options[0], self.epochs * self.least_trials)
+            needed = 2 * self.budget.seconds_for_run(options[0], self.epochs * self.min_trials)
             self.budget = self.budget.with_limit(self.budget.limit or round(max(_DEFAULT_BUDGET, needed)))
             if not self._fits(options[-1], 0):
                 break
         return options
 
     def _find_symmetries(self) -> None:
-        """An augmentation is safe if a probe cannot tell images that went through it from others."""
+        """Switch on flips and rotations where a probe cannot tell the transformed images from the others."""
         config = self.space.default
         embedder = self.inputs.embedder(config)
         affordable = 0.02 * self.budget.left() / self.budget.seconds_to_score(config)
@@ -205,18 +212,21 @@ class _Planner:
         config = self.space.default
         refits = bool(config.search.finish and config.search.finish.use_val and self.val)
         if refits and not config.trains_head_only:
-            self.inputs.as_trained(config, TRAIN_AND_VAL)  # now, so that its time is known
+            self.inputs.as_trained(config, TRAIN_AND_VAL)  # decoded now, so that the time left is known
         epoch, validation = self.budget.seconds_per_epoch(config), self.budget.seconds_to_validate(config)
         left = self.budget.left() - self.budget.seconds_to_close(config) - 2 * validation
-        left -= self.budget.seconds_to_fit_probe() * config.needs_probe
-        refit = REFIT_SHARE * (1 + self.val / self.train) * refits
+        if config.needs_probe:
+            left -= self.budget.seconds_to_fit_probe()
+        refit = REFIT_SHARE * (1 + self.val / self.train) if refits else 0.0  # as a share of one trial's time
         start_up = 0.0 if config.trains_head_only else RAY_START_SECONDS + 4 * validation
-        each_start = RAY_START_SECONDS * (config.search.workers_per_trial > 1)
+        each_start = RAY_START_SECONDS if config.search.workers_per_trial > 1 else 0.0
         trials = min(int((left - start_up) / (epoch * self.epochs + each_start) - refit), config.search.trials)
-        # A last round that is not full takes as long as one that is.
+        # Trials run in rounds, and a last round that is partly empty would take as long as a full one.
         trials -= trials % min(modest_concurrency(trials), torch.get_num_threads())
         self._fill({"search.trials": trials if trials > 1 and self.val else 1})
-        left -= start_up * (self.space.trials > 1) + each_start * (self.space.trials + refits)
+        if self.space.trials > 1:
+            left -= start_up
+        left -= each_start * (self.space.trials + int(refits))
         epochs = int(np.clip(left / epoch / (self.space.trials + refit), 1, self.epochs))
         self._fill({"train.epochs": epochs if self.is_limited else self.epochs})
 

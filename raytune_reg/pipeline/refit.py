@@ -1,4 +1,4 @@
-"""The refit stage: with `search.finish.use_val`, the selected model trains on with the val images too."""
+"""The refit stage: with `search.finish.use_val`, the selected model is trained further on train and val."""
 
 import copy
 import math
@@ -36,12 +36,9 @@ class FinalWeights:
 def refit_model(
     selection: Selection, space: Space, history: History, inputs: Inputs, budget: Budget, executor: Executor
 ) -> FinalWeights:
-    """Train for as many epochs as there is time for. Without any, return the selected weights."""
-    config, finish, unchanged = (
-        selection.trial.config,
-        space.default.search.finish,
-        FinalWeights(selection.winner.weights),
-    )
+    """Refit for as many epochs as there is time for. If there is no refit, return the selected weights."""
+    config, finish = selection.trial.config, space.default.search.finish
+    unchanged = FinalWeights(selection.winner.weights)
     if not (finish and finish.use_val and inputs.samples.count("val")) or history.halted == INTERRUPTED:
         return unchanged
     if not selection.soup:  # the probe's head won, so fit that again
@@ -59,7 +56,7 @@ def refit_model(
     with tempfile.TemporaryDirectory() as scratch:
         refit = _Refit(_refit_space(config, space, epochs), start, data, Store(scratch), budget.refit_deadline(space))
         executor.run([refit])
-        # Cut short at a high learning rate, the model could be worse than where it began.
+        # A refit that stopped at a high learning rate could be worse than the model it started from.
         if not refit.latest or refit.latest.epoch < epochs:
             return FinalWeights(selection.winner.weights, interrupted=refit.halted == INTERRUPTED)
         weights = checkpoints.load(refit.store, refit.latest.checkpoint, "weights")

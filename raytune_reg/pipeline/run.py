@@ -30,6 +30,8 @@ from raytune_reg.training.hardware import pick_device
 
 
 class Display(Protocol):
+    """Where a run shows its progress."""
+
     def note(self, text: str) -> None: ...
     def describe(self, space: Space, samples: Samples) -> None: ...
     @contextmanager
@@ -39,6 +41,7 @@ class Display(Protocol):
 def run_pipeline(
     space: Space, out: str | Path | None, address: str | None, resume: bool, started: float, display: Display
 ) -> Result:
+    """Run or resume a search. The time budget counts from `started`."""
     earlier = run_folder.check_out(out, resume)
     _refuse_missing_device(space, address)
     inputs = load_inputs(space.default, earlier.samples)

@@ -19,7 +19,7 @@ from raytune_reg.training.trainer import TrialData
 
 
 class _SearchInputs:
-    """A search's `TrialInputs`. With a val posterior, every trial is scored against that too."""
+    """The `TrialInputs` of a search. If there is a val posterior, every trial is scored against it too."""
 
     def __init__(self, inputs: Inputs, val_posterior: Tensor | None) -> None:
         self._inputs, self._val_posterior = inputs, val_posterior
@@ -29,7 +29,7 @@ class _SearchInputs:
         model, data = self._inputs.for_trial(config)
         if self._val_posterior is None:
             return model, data
-        # The same object each time, so that it is sent to the workers once.
+        # Return the same object each time, so that it is sent to the workers only once.
         return model, self._data.setdefault(data, replace(data, val_posterior=self._val_posterior))
 
     def relabelling_scores(self, new_labels: dict[int, int]) -> dict[str, float]:
@@ -40,7 +40,7 @@ class _SearchInputs:
 
 
 def open_search(store: Store, plan: Plan, inputs: Inputs) -> Coordinator:
-    """Start a run in the folder, or take up the one that is there. An executor then runs the coordinator's jobs."""
+    """Start a run in the folder, or resume the one that is there. An executor then runs the coordinator's jobs."""
     config = plan.space.default
     replaceable = config.model.weights or config.model.name.startswith("local-dir:")
     digest = inputs.start_digest(config) if replaceable else None

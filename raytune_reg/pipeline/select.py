@@ -1,6 +1,7 @@
-"""The select stage: from a search's trials to one set of weights.
+"""The select stage: turns a search's trials into one set of weights.
 
-That is the best epoch or, with `search.finish`, a cautious choice and a soup: an average of the best trials' weights.
+It takes the best epoch of all. With `search.finish` it keeps the default config unless another trial clearly beats it,
+and then builds a soup: an average of the best trials' weights.
 """
 
 import copy
@@ -20,9 +21,10 @@ from raytune_reg.tasks.val_scores import ValScores
 from raytune_reg.training import forward
 from raytune_reg.training.trainer import MARGINS
 
-_MOST_LAG = 0.5
-"""How far a soup may trail, in standard errors. An average is the safer bet, so it need not lead."""
+_MAX_LAG = 0.5
+"""How many standard errors a larger soup may score below the current one. An average is safer, so it need not lead."""
 _HARMLESS_LAG = 0.003
+"""A drop in the soft score that is always accepted."""
 
 Weights = dict[str, Tensor]
 
@@ -30,7 +32,7 @@ Weights = dict[str, Tensor]
 @dataclass(frozen=True)
 class Candidate:
     weights: Weights
-    """Of the part that was trained: the whole model, or its head."""
+    """The weights that were trained: those of the whole model, or of its head."""
     val_logits: Tensor
     val_scores: ValScores
 
@@ -79,7 +81,7 @@ def _selection_of(trial: Trial, run: RunFolder, validator: _Validator) -> Select
     weights = _best_weights(trial, run)
     margins = weights.pop(MARGINS, torch.zeros(len(validator.data.train_labels)))
     winner = validator.score(weights)
-    if len(recorded := _recorded_scores(trial)):  # as the trial scored itself, on its own device
+    if len(recorded := _recorded_scores(trial)):  # keep the scores from the trial's own device and precision
         winner = replace(winner, val_scores=recorded)
     return Selection(trial, winner, margins, (trial.number,))
 
@@ -91,7 +93,7 @@ def _try_in_soup(selection: Selection, trial: Trial, run: RunFolder, validator: 
     )
     selection = replace(selection, other_candidates=(*selection.other_candidates, mixed.val_scores))
     lag = current.val_scores.soft.mean() - mixed.val_scores.soft.mean()
-    if lag < _HARMLESS_LAG or val_statistics.lead(mixed.val_scores, current.val_scores) > -_MOST_LAG:
+    if lag < _HARMLESS_LAG or val_statistics.lead(mixed.val_scores, current.val_scores) > -_MAX_LAG:
         return replace(selection, winner=mixed, soup=(*selection.soup, trial.number))
     return selection
 

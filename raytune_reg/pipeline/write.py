@@ -125,5 +125,5 @@ def _best_config(winner: Config, current: Config) -> dict[str, Any]:
     tree["data"] |= {"path": current.data.path, "image_folder": current.data.image_folder}
     tree["train"]["device"] = current.train.device
     if current.data == load_space({}, {}).default.data:
-        tree["data"] = {"path": None}  # or `--data photos/` would inherit the demo's injected noise
+        tree["data"] = {"path": None}  # otherwise `--data photos/` would inherit the demo's injected noise
     return tree

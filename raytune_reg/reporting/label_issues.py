@@ -1,4 +1,4 @@
-"""The labels to re-check."""
+"""Builds the table of labels to re-check."""
 
 import pandas as pd
 import torch
@@ -9,7 +9,7 @@ from raytune_reg.data import label_sets
 from raytune_reg.data.samples import Samples
 
 _MARGIN_WEIGHT = 0.5
-"""In log odds, for each standard deviation."""
+"""How far one standard deviation of the margin shifts the log odds that a label is wrong."""
 
 
 def find_label_issues(samples: Samples, audit: LabelAudit, margins: list[Tensor]) -> pd.DataFrame:
@@ -30,7 +30,7 @@ def find_label_issues(samples: Samples, audit: LabelAudit, margins: list[Tensor]
 
 
 def _reordered_by_margins(probabilities: Tensor, margins: Tensor) -> Tensor:
-    """Training has seen these labels, so its margins only change which image gets which of the audit's values."""
+    """Reassign the audit's probabilities among the images. Training saw the labels, so margins only affect order."""
     odds = probabilities.logit(eps=1e-7).where(probabilities > 0, -torch.inf) - _MARGIN_WEIGHT * margins
     return torch.empty_like(probabilities).scatter_(0, odds.argsort(stable=True), probabilities.sort().values)
 

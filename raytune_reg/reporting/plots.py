@@ -22,7 +22,7 @@ from raytune_reg.runs.history import History, Trial
 from raytune_reg.search.effects import Observation
 
 ACCENT, MUTED, WARM = "#1f6feb", "#b6bfc9", "#d9730d"
-_MOST_CURVES = 40
+_MAX_CURVES = 40
 _PANELS_PER_ROW = 5
 
 
@@ -55,7 +55,7 @@ def progress(history: History) -> str:
 def curves(trials: Sequence[Trial], winner: int, metric: str, title: str) -> str:
     axes = new_axes("epoch", title)
     named = {0: (WARM, "trial 0"), winner: (ACCENT, f"trial {winner} (winner)")}
-    for trial in (t for rank, t in enumerate(trials) if rank < _MOST_CURVES or t.number in named):
+    for trial in (t for rank, t in enumerate(trials) if rank < _MAX_CURVES or t.number in named):
         colour, label = named.get(trial.number, (MUTED, None))
         values = [epoch.metrics[metric] for epoch in trial.epochs]
         axes.plot(range(1, len(values) + 1), values, ".-", color=colour, label=label, zorder=3 if label else 2)
@@ -101,7 +101,7 @@ def effects(space: Space, observations: dict[str, list[Observation]], winner: in
 
 
 def heat_map(shares: NDArray[Any]) -> str:
-    """Classes go by number, since a font may lack the letters of their names."""
+    """Plot a confusion matrix. Classes are shown by number, since a font may lack the letters of their names."""
     axes, edge = new_axes("predicted class (#)", "labelled class (#)", 5.6, 6.8), len(shares) + 0.5
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", extent=(0.5, edge, edge, 0.5))
     axes.figure.colorbar(image, format=PercentFormatter(1), label="of the row's images")

@@ -1,4 +1,4 @@
-"""report.html: one page that needs no other file and runs no script."""
+"""Writes report.html: one page that needs no other file and runs no script."""
 
 import base64
 import io
@@ -28,13 +28,13 @@ from raytune_reg.tasks import metrics, task_for
 
 FILE = "report.html"
 
-_ADDED = "<!-- added after the run -->\n"
+_LAST_SECTION_MARKER = "<!-- added after the run -->\n"
 _LEADERS = 12
 _SUSPECTS = 60
 _THUMBNAIL = decoding.View(128, "bicubic")
-_MOST_CLASSES_IN_A_TABLE = 20
-_MOST_CLASSES_IN_A_PLOT = 1000
-_MOST_CONFUSIONS = 10
+_MAX_CLASSES_IN_A_TABLE = 20
+_MAX_CLASSES_IN_A_PLOT = 1000
+_MAX_CONFUSIONS = 10
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("raytune_reg.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
@@ -51,7 +51,7 @@ def write_report(
     issues: pd.DataFrame | None,
     outputs: tuple[str, Tensor],
 ) -> None:
-    """`outputs` are a split's name and the winner's logits for it."""
+    """Write the report. `outputs` holds a split's name and the winner's logits for it."""
     history, inspection = run.history, inspect_samples(samples)
     trials = tables.trials_table(history, run.searched_keys).to_pylist()
     score = "val_posterior_score" if history.selects_by_posterior else f"val_{history.metric}"
@@ -92,10 +92,10 @@ def _settings_section(space: Space, history: History, winner: int) -> dict[str, 
 
 
 def set_last_section(store: Store, section: str) -> None:
-    """Adds HTML at the end, in place of what was added before. A run of format 1 has no report, and gets this alone."""
+    """Put HTML at the report's end, in place of what was put there before. Create the page if the run has none."""
     page = store.read(FILE).decode() if store.exists(FILE) else '<!doctype html>\n<meta charset="utf-8">\n<body>\n'
-    before = page.partition("</body>")[0].partition(_ADDED)[0]
-    store.write(FILE, f"{before}{_ADDED}{section}\n</body>\n</html>\n".encode())
+    before = page.partition("</body>")[0].partition(_LAST_SECTION_MARKER)[0]
+    store.write(FILE, f"{before}{_LAST_SECTION_MARKER}{section}\n</body>\n</html>\n".encode())
 
 
 def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
@@ -110,10 +110,10 @@ def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
     labels, guesses = given.numpy(), logits.argmax(1).numpy()
     mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()
     found = {"split": split, "rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
-    found |= {"mistakes": list(mistakes.head(_MOST_CONFUSIONS).items()), "matrix": None, "heat_map": None}
-    if len(names) <= _MOST_CLASSES_IN_A_PLOT:
+    found |= {"mistakes": list(mistakes.head(_MAX_CONFUSIONS).items()), "matrix": None, "heat_map": None}
+    if len(names) <= _MAX_CLASSES_IN_A_PLOT:
         counts = np.bincount(labels * len(names) + guesses, minlength=len(names) ** 2).reshape(len(names), -1)
-        if len(names) <= _MOST_CLASSES_IN_A_TABLE:
+        if len(names) <= _MAX_CLASSES_IN_A_TABLE:
             return found | {"matrix": counts.tolist()}
         found["heat_map"] = plots.heat_map(counts / images.clip(1)[:, None])
     return found
@@ -123,11 +123,11 @@ def _suspects(samples: Samples, rows: pd.DataFrame) -> list[dict[str, Any]]:
     if samples.is_text:
         return rows.to_dict("records")
     chunks = decoding.decode_in_chunks(full_paths(samples.root, list(rows["path"])), _THUMBNAIL)
-    images = (_as_address(pixels) for chunk in chunks for pixels in chunk.pixels)
+    images = (_as_data_url(pixels) for chunk in chunks for pixels in chunk.pixels)
     return [row | {"image": image} for row, image in zip(rows.to_dict("records"), images, strict=True)]
 
 
-def _as_address(pixels: decoding.Pixels) -> str:
+def _as_data_url(pixels: decoding.Pixels) -> str:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

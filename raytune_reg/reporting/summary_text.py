@@ -11,7 +11,7 @@ METRIC_NAMES = {
     "macro_f1": "macro F1",
     "auroc": "mean AUROC",
 }
-_NOISY = 0.03
+_NOTABLE_NOISE_RATE = 0.03
 
 
 def shown(score: float | None, metric: str) -> str:
@@ -50,7 +50,7 @@ def _scores(summary: Summary) -> Iterator[str]:
     by_label = summary.get("test_label_auroc") or summary.get("val_label_auroc") or {}
     if ranked := sorted((area, label) for label, area in by_label.items() if area is not None):
         yield f"Lowest AUROCs: {', '.join(f'{label} {area:.3f}' for area, label in ranked[:5])}."
-    if (noise := (summary["label_noise"] or {}).get("val", 0)) > _NOISY:
+    if (noise := (summary["label_noise"] or {}).get("val", 0)) > _NOTABLE_NOISE_RATE:
         yield f"About {noise:.0%} of the val labels look wrong, so that is agreement with noisy labels, not accuracy."
 
 

@@ -96,6 +96,7 @@ class Terminal:
             self.note(f"  the same command with --out {folder} --resume, to go on")
 
     def conclude_table(self, study: Study, other_files: str) -> None:
+        """Print a study's table, and the files that it has saved."""
         self.note(f"\n{study}\n")
         if study.halted:
             self.note(
@@ -105,6 +106,8 @@ class Terminal:
 
 
 class _Progress:
+    """Follows a search's events, and shows its leaderboard and the time left."""
+
     def __init__(self, coordinator: Coordinator, terminal: Terminal) -> None:
         self.coordinator = coordinator
         self.history = coordinator.history

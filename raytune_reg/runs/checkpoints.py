@@ -1,4 +1,4 @@
-"""The checkpoint store: weights, and beside them the rest of what a resume needs."""
+"""Checkpoints. Each is two files: the weights, and the progress (optimizer and method state) that a resume needs."""
 
 from collections.abc import Iterable
 from typing import Literal, Protocol
@@ -39,10 +39,11 @@ def delete(store: Store, checkpoint: str) -> None:
 
 
 def needed_files(history: History, fork_points: Iterable[str] = (), leaders: int = 1) -> set[str]:
-    """Each open trial's latest state and best weights, the leaders' weights, and the fork points."""
+    """List the files to keep: open trials' latest states and best weights, the best trials' weights and fork points."""
     open_trials = [trial for trial in history.trials if not trial.end]
-    leader = [trial for trial in history.ranking() if trial.end][:leaders]
-    leader += history.trials[:1] * (leaders > 1)  # a finish measures the others against the default config
-    needed = {file_name(trial.best.checkpoint, "weights") for trial in open_trials + leader if trial.best}
+    ended = [trial for trial in history.ranking() if trial.end][:leaders]
+    if leaders > 1:  # a finish measures the others against the default config
+        ended += history.trials[:1]
+    needed = {file_name(trial.best.checkpoint, "weights") for trial in open_trials + ended if trial.best}
     latest = [trial.epochs[-1].checkpoint for trial in open_trials if trial.epochs]
     return needed | {file_name(checkpoint, part) for checkpoint in [*latest, *fork_points] for part in PARTS}

@@ -1,4 +1,4 @@
-"""What can happen in a run. These records are the stored format of the journal."""
+"""The events of a run. These classes define the stored format of the journal."""
 
 import time
 from typing import Annotated, Any, Literal
@@ -31,7 +31,7 @@ class RunOpened(_Event):
 
 
 class RunHalted(_Event):
-    """The command stopped before the search was over. Its open trials can go on later."""
+    """The command stopped before the search was over. Its open trials can be resumed."""
 
     event: Literal["run_halted"] = "run_halted"
     reason: str
@@ -53,19 +53,19 @@ class EpochDone(_Event):
     seconds: float
     checkpoint: str
     partial: bool = False
-    """A first epoch that was cut short, so that even a small time budget returns a model."""
+    """True for a first epoch that was cut short. It is kept so that even a small time budget returns a model."""
     shared: bool = Field(default=False, exclude=True)
-    """A copy that follows from `EpochsShared`. The checkpoint is another trial's."""
+    """True for a copy that an `EpochsShared` event made. Its checkpoint belongs to another trial."""
     metric: Metric = "accuracy"
     val_scores: bytes = b""
     val_posterior_scores: bytes = b""
-    """For both, see `ValScores.to_bytes`."""
+    """This and `val_scores` hold a score for each val image, as `ValScores.to_bytes` encodes them."""
     relabelled: dict[int, int] | None = Field(default=None, exclude=True)
-    """New labels by image id, on their way to the driver. They are not stored."""
+    """The labels that a method has changed, by training row. They are sent to the driver, and are not stored."""
 
     @property
     def score(self) -> float | None:
-        """What the run optimizes."""
+        """The run's metric on the val labels."""
         return self.metrics.get(f"val/{self.metric}")
 
     @property
@@ -84,7 +84,7 @@ class EpochDone(_Event):
 
 
 class EpochsShared(_Event):
-    """A trial takes over epochs that would have come out the same as another's."""
+    """A trial copies epochs from another, because computing them itself would give the same result."""
 
     event: Literal["epochs_shared"] = "epochs_shared"
     trial: int
@@ -92,7 +92,7 @@ class EpochsShared(_Event):
     first: int
     last: int
     scalars: dict[str, float]
-    """Those that follow from the trial's own settings."""
+    """The metrics that depend on the trial's own settings. They replace the source's values."""
 
 
 class TrialEnded(_Event):

@@ -11,7 +11,7 @@ from raytune_reg.settings import Metric, TrainSettings
 from raytune_reg.tasks.val_scores import POSTERIOR_SCORE
 
 
-def _merit(epoch: EpochDone) -> tuple[float, int]:
+def _rank_key(epoch: EpochDone) -> tuple[float, int]:
     # A small val split ties often, and of two equal scores the longer-trained model is the safer.
     return epoch.merit, 0 if epoch.partial else epoch.epoch
 
@@ -21,7 +21,7 @@ class Trial:
     start: TrialStarted
     epochs: list[EpochDone] = field(default_factory=list)
     best: EpochDone | None = None
-    """Of the epochs that it computed itself. The weights of a shared one are kept for their own trial only."""
+    """The best epoch that it computed itself. A shared epoch's weights are kept only for the trial that computed it."""
     end: TrialEnded | None = None
 
     @property
@@ -34,7 +34,7 @@ class Trial:
 
     @cached_property
     def train(self) -> TrainSettings:
-        """Unlike the whole config, this can be read without the user's own methods."""
+        """The `train` section. Unlike the whole config, it can be parsed without importing the user's own methods."""
         return TrainSettings.model_validate(self.start.config["train"])
 
     @property
@@ -62,16 +62,16 @@ class Trial:
     @property
     def peak(self) -> EpochDone | None:
         """The best epoch, shared or not."""
-        return max(self.contenders, key=_merit, default=self.best)
+        return max(self.contenders, key=_rank_key, default=self.best)
 
     @property
     def contenders(self) -> list[EpochDone]:
-        """The epochs that may stand for the trial."""
+        """The epochs that may be chosen as the trial's result."""
         return self.epochs[-1:] if self.anneals else self.epochs
 
     @property
     def anneals(self) -> bool:
-        """One cycle is meant to be used at its end. An earlier epoch that scores higher does so by luck."""
+        """Whether only the last epoch counts. Under `one_cycle`, an earlier one that scores higher does so by luck."""
         return self.train.schedule == "one_cycle"
 
     @property
@@ -89,7 +89,7 @@ class History:
     timeline: list[tuple[float, float]] = field(default_factory=list)
     """The run's seconds and the val score, for each computed epoch."""
     earlier_seconds: float = 0.0
-    """Spent by the commands before the latest one."""
+    """The time that the commands before the latest one spent on this run."""
     opened_at: float = 0.0
     _latest: float = 0.0
 
@@ -118,7 +118,7 @@ class History:
                     self.epochs_trained += 1
                     if event.score is not None:
                         self.timeline.append((self.seconds_at(event.time), event.score))
-                if not trial.best or trial.best.partial or trial.anneals or _merit(event) > _merit(trial.best):
+                if not trial.best or trial.best.partial or trial.anneals or _rank_key(event) > _rank_key(trial.best):
                     trial.best = event
             case EpochsShared():
                 self.trials[event.trial].epochs += self.copies(event)
@@ -130,7 +130,7 @@ class History:
         return self.earlier_seconds + moment - self.opened_at
 
     def trials_at_a_time(self) -> float:
-        """On average, while any was training."""
+        """Return the mean number of trials that trained at once, over the time in which any did."""
         spans = [(e.time - e.seconds, e.time) for trial in self.trials for e in trial.epochs if not e.shared]
         busy, covered = 0.0, 0.0
         for start, end in sorted(spans):
@@ -143,9 +143,11 @@ class History:
         return [epoch.model_copy(update=own | {"metrics": epoch.metrics | event.scalars}) for epoch in originals]
 
     def ranking(self) -> list[Trial]:
-        """The trials that can win, best first. A failed one cannot, however well it scored before."""
-        scored = [(_merit(trial.best), trial) for trial in self.trials if trial.best and not trial.failed]
+        """List the trials that can win, best first. A failed one cannot, however well it scored before."""
+        scored = [(_rank_key(trial.best), trial) for trial in self.trials if trial.best and not trial.failed]
         return [trial for _, trial in sorted(scored, key=lambda pair: pair[0], reverse=True)]
 
     def status(self, trial: Trial) -> str:
-        return trial.end.status if trial.end else "pruned" if self.halted else "running"
+        if trial.end:
+            return trial.end.status
+        return "pruned" if self.halted else "running"

@@ -1,4 +1,4 @@
-"""The only search state that is stored: events, appended as lines of JSON."""
+"""The journal: a run's events, appended as lines of JSON. It is the only search state that is stored."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 
 class Segments:
-    """Lines in numbered files. Each process starts a file of its own, so a crash can only tear a file's last line."""
+    """Lines in numbered files. Each process starts a file of its own, so a crash can damage only a last line."""
 
     def __init__(self, store: Store, folder: str) -> None:
         self.store = store.child(folder)
@@ -23,9 +23,9 @@ class Segments:
         self._segment, self._written = len(self._earlier), 0
 
     def lines(self) -> Iterator[tuple[str, bytes]]:
-        """The whole ones of earlier processes, each with its place, for messages."""
+        """Yield the complete lines that earlier processes wrote, each after its location for error messages."""
         for name in self._earlier:
-            *lines, _torn = self.store.read(name).split(b"\n")
+            *lines, _incomplete = self.store.read(name).split(b"\n")
             yield from ((f"{self.store.address}/{name}: line {number}", line) for number, line in enumerate(lines, 1))
 
     def append(self, *lines: bytes) -> None:

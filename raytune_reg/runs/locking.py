@@ -18,7 +18,7 @@ _HEARTBEAT_SECONDS = 2.0
 
 @contextmanager
 def locked(store: Store) -> Iterator[None]:
-    """A process that is killed leaves nothing that would block the next."""
+    """Hold the folder's lock, or raise a `UserError`. A killed process leaves nothing that would block the next."""
     busy = UserError(f"{store.address}: another process is working in this run folder.")
     if not store.is_local:
         with _lease(store, busy):
@@ -34,7 +34,7 @@ def locked(store: Store) -> Iterator[None]:
 
 @contextmanager
 def _lease(store: Store, busy: UserError) -> Iterator[None]:
-    """Buckets have no locks. The holder keeps rewriting a file, and a newcomer watches whether it changes."""
+    """Lock a bucket, which has no file locks. The holder keeps rewriting a file, and others watch for a change."""
     if store.exists(LOCK):
         seen = store.read(LOCK)
         time.sleep(4 * _HEARTBEAT_SECONDS)

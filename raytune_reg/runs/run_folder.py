@@ -27,7 +27,7 @@ Listener = Callable[[Event, History], None]
 SAMPLES = "samples.parquet"
 TRIALS = "trials.parquet"
 _TABLE_SECONDS = 0.5
-_FREE_ON_RESUME = ("search.", "data.path.", "data.image_folder.", "train.device.")
+_MAY_CHANGE_ON_RESUME = ("search.", "data.path.", "data.image_folder.", "train.device.")
 
 
 class RunFolder:
@@ -41,7 +41,7 @@ class RunFolder:
         self.history = self.journal.history
         self.listeners: list[Listener] = [TensorBoard(store, space).record]
         self.fork_points: list[str] = []
-        """Checkpoints to keep for trials to come."""
+        """The checkpoints that are kept for later trials to start from."""
         self._checkpoint_files: set[str] = set()
         self._table_is_stale, self._table_written = False, 0.0
 
@@ -51,7 +51,7 @@ class RunFolder:
             listener(event, self.history)
         if isinstance(event, EpochDone):
             self._checkpoint_files |= {checkpoints.file_name(event.checkpoint, p) for p in checkpoints.PARTS}
-        # Only after the journal has moved on: a crash in between must find the older checkpoint.
+        # Delete only after the event is in the journal, so that a resume after a crash finds its checkpoint.
         self._delete_unneeded_checkpoints()
         self._table_is_stale = True
         self.refresh_table()
@@ -62,7 +62,7 @@ class RunFolder:
             self._table_is_stale, self._table_written = False, time.monotonic()
 
     def sweep_checkpoints(self) -> None:
-        """Deletes what stopped workers left behind. No trial may be running."""
+        """Delete the checkpoints that stopped workers left behind. Call this only while no trial is running."""
         self._checkpoint_files = {f"{checkpoints.FOLDER}/{name}" for name in self.store.names(checkpoints.FOLDER)}
         self._delete_unneeded_checkpoints()
 
@@ -80,14 +80,14 @@ class RunFolder:
 
 
 class Earlier(NamedTuple):
-    """What a resume takes over from the run in the folder. Empty if no trial has started there."""
+    """What a resume takes over from the run in the folder. It is empty if no trial has started there."""
 
     space: dict[str, Any]
     samples: pa.Table | None
 
 
 def check_out(out: str | Path | None, resume: bool) -> Earlier:
-    """Refuses a folder that holds anything, unless it is a run that is to be resumed."""
+    """Check the `--out` folder. Refuse it if it holds anything other than a run that is to be resumed."""
     if not (store := _existing_store(out, resume)):
         return Earlier({}, None)
     history = journal.Journal(store).history
@@ -98,7 +98,7 @@ def check_out(out: str | Path | None, resume: bool) -> Earlier:
 
 
 def check_study_out(out: str | Path | None, resume: bool, mark: str) -> None:
-    """The same for a comparison or episodes, whose folder holds one named `mark`."""
+    """Check the `--out` folder of a comparison or a few-shot study, which is recognised by a subfolder named `mark`."""
     if store := _existing_store(out, resume):
         _refuse_unless_free(store, is_ours=mark in _contents(store), has_results=True, resume=resume)
 
@@ -109,7 +109,7 @@ def stored_samples(store: Store) -> pa.Table | None:
 
 @contextmanager
 def claim_out(out: str | Path | None, check: Callable[[str], object]) -> Iterator[Store]:
-    """Checks again under the lock, since another command may have come first."""
+    """Lock the `--out` folder, or a new one. Run `check` again under the lock, since another command may be ahead."""
     store = Store(out or _claim_new_folder())
     with locking.locked(store):
         check(store.address)
@@ -119,9 +119,9 @@ def claim_out(out: str | Path | None, check: Callable[[str], object]) -> Iterato
 def open_run(
     store: Store, space: Space, samples: Samples, started: float, start_digest: str | None = None
 ) -> RunFolder:
-    """`start_digest` is of starting weights that the user could replace."""
+    """Open a new or resumed run. `start_digest` identifies starting weights whose file the user could replace."""
     run, table = RunFolder(store, space), samples.stored()
-    # The stored path must hold from any directory.
+    # Store the absolute path, so that a resume works from any directory.
     tree = {**space.tree, "data": {**space.tree.get("data", {}), "path": space.default.data.path}}
     if run.history.trials:
         _check_same_space(store, run.history.space, tree)
@@ -143,7 +143,7 @@ def _finish_of(tree: dict[str, Any]) -> FinishSettings | None:
 
 
 def _existing_store(out: str | Path | None, resume: bool) -> Store | None:
-    """None if there is nothing in it."""
+    """Return the `--out` folder, or None if it is missing or empty."""
     if out is None:
         if resume:
             raise UserError("--resume needs --out, the run folder to go on in.")
@@ -183,7 +183,7 @@ def _check_same_space(store: Store, before: dict[str, Any], now: dict[str, Any])
     for key in sorted(old.keys() | new.keys()):
         usual = default_of(key[:-1])
         was, is_now = (values.get(key, "not set" if usual is None else usual) for values in (old, new))
-        if was != is_now and not key.startswith(_FREE_ON_RESUME):
+        if was != is_now and not key.startswith(_MAY_CHANGE_ON_RESUME):
             raise UserError(
                 f"{store.address}: cannot resume with a changed space: {key[:-1]} was {was} and is now {is_now}."
             )

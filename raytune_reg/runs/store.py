@@ -18,7 +18,7 @@ class Store:
         address = str(address).removeprefix("file://")
         self.is_local = "://" not in address
         self.address = address.rstrip("/") or "/"
-        """As the user gave it, for messages."""
+        """The address as the user gave it, for messages."""
         if self.is_local:
             self.filesystem, self.root = fs.LocalFileSystem(), local_path(address).resolve().as_posix()
             return
@@ -48,8 +48,8 @@ class Store:
             return file.read()
 
     def write(self, name: str, data: bytes) -> None:
-        """All or nothing: neither a reader nor a full disk ever finds half a file."""
-        # An upload appears whole by itself; a local file does by being renamed.
+        """Write a file atomically, so that no reader sees half of it, even after a full disk."""
+        # An upload is atomic already. A local file is written under another name, and then renamed.
         staged = f"{name}.{uuid.uuid4().hex}.partial" if self.is_local else name
         try:
             with self.filesystem.open_output_stream(self._writable(staged), compression=None) as file:
@@ -62,7 +62,7 @@ class Store:
             raise
 
     def append(self, name: str, data: bytes) -> None:
-        """A bucket cannot append, so there this rewrites the file: keep such files small."""
+        """Append to a file. In a bucket this rewrites the whole file, so keep such files small."""
         if self.is_local:
             with self.filesystem.open_append_stream(self._writable(name), compression=None) as file:
                 file.write(data)

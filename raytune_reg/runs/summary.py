@@ -1,4 +1,4 @@
-"""summary.json: a run's result."""
+"""Reads and writes summary.json, which holds a run's result."""
 
 import json
 import platform
@@ -19,7 +19,7 @@ def write_summary(store: Store, summary: Summary) -> None:
 
 
 def read_summary(store: Store) -> Summary | None:
-    """None if the folder has none, or has that of a study."""
+    """Return the run's summary, or None if the folder has none or has that of a study."""
     stored = json.loads(store.read(_FILE)) if store.exists(_FILE) else {}
     return upgrade_summary(stored) if "best_trial" in stored else None
 

@@ -38,7 +38,7 @@ def trials_table(history: History, searched_keys: list[str]) -> pa.Table:
 
 
 def relabelling_table(trial: Trial) -> pd.DataFrame:
-    """By epoch: how many labels a method has changed, and how many to the true one. Empty without injected noise."""
+    """Tabulate by epoch how many labels a method has changed, and how many rightly. This needs injected noise."""
     rows = [
         (
             epoch.epoch,
@@ -63,9 +63,9 @@ def from_parquet(data: bytes) -> pa.Table:
 
 
 def to_csv(table: pd.DataFrame, *, for_editing: bool = False) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Encode a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell)
     inert = inert.apply(lambda column: column.map({True: "true", False: "false"}) if column.dtype == bool else column)
     text = inert.to_csv(index=False, lineterminator="\n")
-    # Without a byte order mark, Excel garbles accents, and saves them so.
+    # Without a byte order mark, Excel garbles accents and then saves the garbled text.
     return text.encode("utf-8-sig" if for_editing and not text.isascii() else "utf-8")

@@ -29,7 +29,7 @@ class TensorBoard:
     def record(self, event: Event, history: History) -> None:
         match event:
             case RunOpened():
-                # One list of columns for the whole search, or TensorBoard drops the conditional keys.
+                # Without one list of columns for the whole search, TensorBoard drops the conditional keys.
                 columns = [hparams.HParam(key, domain) for key, domain in self.domains.items()]
                 summary = hparams.hparams_config_pb(columns, list(map(hparams.Metric, self.table_tags)))
                 self._write("", Record(wall_time=event.time, summary=summary), history)

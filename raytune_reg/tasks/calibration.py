@@ -5,15 +5,15 @@ from torch import Tensor
 
 from raytune_reg.tasks.task import Task
 
-_MOST_VALUES = 500_000
+_MAX_VALUES = 500_000
 _PRIOR_WIDTH = 0.7
-"""Of the factor's logarithm. A few val images, all of them right, would otherwise send it to infinity."""
+"""The prior's standard deviation on the log factor. Without it, a few correct val images would make that infinite."""
 
 
 def fit_sharpness(task: Task, logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
     """Fit the likeliest factor on the logits. The labels may be clean, as noisy as `transition` says, or between."""
     logits, labels = task.softmax_logits(logits), task.softmax_labels(labels)
-    step = logits.numel() // _MOST_VALUES + 1
+    step = logits.numel() // _MAX_VALUES + 1
     logits, labels = logits[::step].cpu(), labels[::step]
     clean = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
     noisy = clean if transition is None else transition[:, labels].T.to(clean)

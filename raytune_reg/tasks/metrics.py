@@ -14,13 +14,13 @@ from raytune_reg.settings import Metric
 from raytune_reg.tasks.task import Task
 
 _VALUE_WHEN_UNDEFINED = {"auroc": 0.5}
-"""For when no class has a score. It is zero for the other metrics."""
+"""A metric's value when no class has a score. It is zero for the other metrics."""
 
 
 class Measurement(NamedTuple):
     value: float
     by_class: list[float | None]
-    """None for a class that has no score. Such a class is left out of the mean."""
+    """Each class's score, or None if it has none. Such a class is left out of the mean."""
 
 
 class _Ratio(NamedTuple):
@@ -82,7 +82,7 @@ def _ratio_of_sums(numerators: Tensor, denominators: Tensor) -> _Ratio:
 
 
 def _area_under_curve(scores: Tensor, is_member: Tensor) -> _Ratio:
-    """The share of the pairs of a member of the class and another image that are in order. A tie counts half."""
+    """Return the AUROC: the share of (member, non-member) pairs that the scores rank rightly. A tie counts half."""
     members, others = scores[is_member], scores[~is_member]
     in_order = torch.empty_like(scores)
     in_order[is_member], in_order[~is_member] = _count_below(members, others), _count_below(-others, -members)

@@ -21,9 +21,9 @@ _SOFTNESS = 0.25
 class ValScores:
     metric: Metric
     exact: NDArray[np.float64]
-    """Their mean is the metric. For accuracy each is 0 or 1, and otherwise a pseudo-value."""
+    """The scores whose mean is the metric. For accuracy each is 0 or 1, and otherwise a jackknife pseudo-value."""
     soft: NDArray[np.float64]
-    """Their mean varies less than the metric, so it is better to compare by."""
+    """Smoothed scores, whose mean varies less than accuracy. For another metric they equal `exact`."""
     posterior: NDArray[np.float64] | None = None
     """The agreement with each image's likely true class, in a search that selects by that."""
 
@@ -38,7 +38,7 @@ class ValScores:
     def to_bytes(self) -> tuple[bytes, bytes]:
         """Return the scores against the labels, and those against the posterior.
 
-        For accuracy, each is a byte for each image. The soft score's is 128 or more where the prediction is right.
+        For accuracy, each image takes one byte. Against the labels, it is 128 or more where the prediction is right.
         """
         if self.metric != "accuracy":
             return self.exact.astype(np.float32).tobytes(), b""
@@ -56,11 +56,11 @@ class ValScores:
 class Validation(NamedTuple):
     scores: ValScores
     scalars: dict[str, float]
-    """By their tags in TensorBoard."""
+    """The scores of the whole split, by their tags in TensorBoard."""
 
 
 def validate(task: Task, metric: Metric, logits: Tensor, labels: Tensor, posterior: Tensor | None = None) -> Validation:
-    """`posterior` holds the probability of each true class for each image. It applies to accuracy alone."""
+    """Score val logits. `posterior` holds each image's probability of each true class, and is used for accuracy."""
     logits = logits.cpu()
     if not len(labels):
         return Validation(ValScores.from_bytes(metric, b""), {})

@@ -1,4 +1,4 @@
-"""Compares models on the same few val images, and corrects the winner's score for having been chosen."""
+"""Compares models on the same few val images, and corrects the winner's score for selection bias."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from raytune_reg.tasks.val_scores import ValScores
 
 _Z = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 300
-_MOST_RIVALS = 500
+_MAX_RIVALS = 500
 
 
 def lead(scores: ValScores, rival: ValScores) -> float:
@@ -27,17 +27,18 @@ def choose(candidates: Sequence[ValScores]) -> int:
 
 
 def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[float, float, float]:
-    """Return the score less the luck of being the best of several candidates, and its 95% interval.
+    """Return the score less the bias of being the best of several candidates, and its 95% interval.
 
     Each bootstrap sample picks its own best candidate, which is then scored on the images that it left out.
     """
     rng, count = np.random.default_rng(0), len(winner)
-    candidates = [winner, *rivals[:: len(rivals) // _MOST_RIVALS + 1]]
+    candidates = [winner, *rivals[:: len(rivals) // _MAX_RIVALS + 1]]
     right = np.array([each.exact for each in candidates], np.float32)
     merits = np.array([each.merits for each in candidates], np.float32)
     draws = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.float32)
     is_accuracy = winner.metric == "accuracy"
-    ties_broken = draws @ merits.T + rng.random((_RESAMPLES, len(right))) * (1e-3 if is_accuracy else 0)
+    jitter = 1e-3 if is_accuracy else 0  # accuracies often tie
+    ties_broken = draws @ merits.T + rng.random((_RESAMPLES, len(right))) * jitter
     left_out, best = draws == 0, right[merits.sum(1).argmax()]
     optimism = ((best - right[ties_broken.argmax(1)]) * left_out).sum() / max(1, left_out.sum())
     score = float(np.clip(right[0].mean(dtype=float) - max(0.0, optimism), 0, 1))
@@ -53,13 +54,13 @@ def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[flo
 def corrected_gain(ours: Sequence[ValScores], theirs: Sequence[ValScores]) -> tuple[float, float, float]:
     """Return the gain of one chosen model over another, and its 95% interval.
 
-    Each sequence holds a chosen model and then its rivals. The gain is reduced by the luck that our choice, which is
-    from more candidates, has had beyond theirs.
+    Each sequence holds a chosen model and then its rivals. Our model was chosen from more candidates, so the gain is
+    reduced by the amount by which its selection bias exceeds theirs.
     """
-    our_luck, their_luck = (side[0].exact.mean() - corrected_score(side[0], side[1:])[0] for side in (ours, theirs))
+    our_bias, their_bias = (side[0].exact.mean() - corrected_score(side[0], side[1:])[0] for side in (ours, theirs))
     gain, low, high = paired_gain(ours[0], theirs[0])
-    luck = float(np.clip(our_luck - their_luck, 0, max(0.0, gain)))
-    return gain - luck, low - luck, high - luck
+    bias = float(np.clip(our_bias - their_bias, 0, max(0.0, gain)))
+    return gain - bias, low - bias, high - bias
 
 
 def paired_gain(scores: ValScores, reference: ValScores) -> tuple[float, float, float]:

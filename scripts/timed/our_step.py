@@ -1,4 +1,4 @@
-"""Prints the seconds of one RegSL step of ours, with every part of the method at work. It needs no Ray."""
+"""Prints the seconds of one RegSL step of ours, with every part of the method active. It needs no Ray."""
 
 import itertools
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The benchmark's opponents: each job as a skilled user would write it from stock parts. None uses raytune_reg."""
+"""The benchmark's baselines: each job as a skilled user would write it from stock parts. None uses raytune_reg."""
 
 import csv
 import itertools
@@ -94,7 +94,7 @@ def step(data: Path, size: int, count: int, loaders: int) -> None:
 
 @app.command()
 def bare_step(size: int, count: int, bf16: bool = False) -> None:
-    """Forward, backward and a fused optimizer, on a tensor that is ready."""
+    """Time a forward pass, a backward pass and a fused optimizer step, with no data loading."""
     layout = torch.channels_last if bf16 else torch.contiguous_format
     net = timm.create_model(MODEL, pretrained=True, num_classes=10).to(DEVICE, memory_format=layout)
     optimizer = torch.optim.Adam(net.parameters(), 1e-4, fused=True)
@@ -118,7 +118,7 @@ def backbone_pass(data: Path, size: int, loaders: int) -> None:
 
 @app.command()
 def fewshot(data: Path, size: int, loaders: int, episodes: int) -> None:
-    """5-way 5-shot episodes: one pass of the backbone, and then scikit-learn's logistic regression for each."""
+    """Run 5-way 5-shot episodes with one pass of the backbone, and scikit-learn's logistic regression for each."""
     import numpy as np
     from sklearn.linear_model import LogisticRegression
 
@@ -147,7 +147,7 @@ def predict(model: Path, images: Path, out: Path, loaders: int) -> None:
 
 @app.command()
 def search(data: Path, size: int, seed: int, trials: int, epochs: int) -> None:
-    """Ray Tune, Optuna and ASHA at their defaults, with reused actors."""
+    """Search with Ray Tune, Optuna and ASHA at their defaults, and with reused actors."""
     import ray
     from ray import tune
     from ray.tune.search.optuna import OptunaSearch

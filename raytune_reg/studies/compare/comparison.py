@@ -1,4 +1,4 @@
-"""Runs every cell of an experiment on one Ray cluster, each in a run folder of its own."""
+"""Runs every cell of an experiment on one executor, each in a run folder of its own."""
 
 import time
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def run_comparison(
         [e.plan.space for e in entries], address, first.budget.left_for_training(first.space), note
     )
 
-    # Exports run beside the search, or every worker would wait for each cell's test score.
+    # Exports run on another thread, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, check) as store, ThreadPoolExecutor(1) as exporter:
         note(f"Comparing in {store.address}: {len(cells)} runs")
         searches: dict[JobQueue, tuple[_Entry, RunFolder]] = {}
@@ -111,7 +111,7 @@ class _Entry:
 def _plan_entries(
     cells: list[Cell], resumed: str | Path | None, address: str | None, started: float, note: Callable[[str], None]
 ) -> list[_Entry]:
-    """The spaces of one noise setting and seed share their data. Each is planned for its share of the time."""
+    """Plan each cell for an equal share of the time. The cells of one noise setting and seed share their data."""
     folders = (resumed and f"{resumed}/{_CELLS}/{cell.folder}" for cell in cells)
     earlier = [run_folder.check_out(folder, bool(folder)) for folder in folders]
     stored = {(cell.noise, cell.seed): run.samples for cell, run in zip(cells, earlier, strict=True) if run.samples}

@@ -42,7 +42,7 @@ def plan_cells(
     seeds: int | None,
     overrides: dict[str, Any],
 ) -> list[Cell]:
-    """Arguments beat the file. Every cell takes its trial budget from the first space."""
+    """List the cells. The arguments override the file, and every cell runs as many trials as the first space."""
     experiment = read_lineup(Experiment, file, "experiment", spaces, {"noise": list(noise), "seeds": seeds})
     first = next(iter(experiment.load(overrides).values())).default
     shared = {
@@ -63,7 +63,7 @@ def plan_cells(
 
 
 def _noise_keys(text: str) -> dict[str, Any]:
-    """From 0.4, 40% or correlated:0.25."""
+    """Turn a noise setting such as 0.4, 40% or correlated:0.25 into config keys."""
     if not (found := re.fullmatch(r"\s*(?:(\w+):)?\s*(\d*\.?\d+)(%?)\s*", text)):
         raise UserError(f"noise: '{text}' should be a rate such as 0.4, or a kind and a rate such as correlated:0.25.")
     kind, rate, percent = found.groups()
@@ -72,4 +72,7 @@ def _noise_keys(text: str) -> dict[str, Any]:
 
 def _noise_label(space: Space) -> str:
     noise = space.default.data.noise
-    return f"{noise.rate * 100:g}%{' correlated' * (noise.kind == 'correlated')}" if noise.rate else "none"
+    if not noise.rate:
+        return "none"
+    rate = f"{noise.rate * 100:g}%"
+    return f"{rate} correlated" if noise.kind == "correlated" else rate

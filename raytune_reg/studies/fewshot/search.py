@@ -16,7 +16,7 @@ from raytune_reg.studies.fewshot.scoring import Scorer
 def search_space(
     space: Space, episodes: list[Episode], scorer: Scorer, deadline: float | None, note: Callable[[str], None]
 ) -> tuple[Config, History]:
-    """The best config, which is the default if no trial ended in time, and the trials."""
+    """Return the best config and the history of the trials. If no trial ended in time, the best is the default."""
     proposer = Proposer(space, history := History())
     while (number := len(history.trials)) < proposer.trial_limit:
         if not (point := proposer.next_point()):
