@@ -4,7 +4,6 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
-from support import write_images
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +16,8 @@ def cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """Three classes that differ in colour, in train/, val/ and test/. Read it; copy it to change it."""
+    from support import write_images  # loads torch, which the process that only deals out the tests does not need
+
     root = tmp_path_factory.mktemp("data")
     for seed, (split, count) in enumerate({"train": 12, "val": 7, "test": 6}.items()):
         write_images(root / split, count, seed=seed)

@@ -53,6 +53,7 @@ class LocalCluster(ExitStack):
             "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # or the tests that run beside this one would starve the workers
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
         }

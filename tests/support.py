@@ -5,24 +5,33 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 from PIL import Image
+from safetensors.torch import load_file
+from typer.testing import CliRunner
 
+from raytune_reg.cli import app
 from raytune_reg.config.loading import load_space
 from raytune_reg.methods.base import Setup
-from raytune_reg.pipeline.inputs import load_inputs
+from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, load_inputs
 from raytune_reg.runs.journal import Journal
 from raytune_reg.runs.store import Store
 from raytune_reg.settings import TrainSettings
+from raytune_reg.tasks.val_scores import POSTERIOR_SCORE
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
 
 CLASSES = ("blue", "green", "red")
 CPU = Ranks(torch.device("cpu"))
 COMMAND = [sys.executable, "-m", "raytune_reg"]
+TINY_MODEL = {"name": "test_resnet", "pretrained": False, "image_size": 32}
+TOY = {"model": TINY_MODEL, "data.noise.auxiliary": TINY_MODEL, "train.device": "cpu"}
+"""Overrides that shrink a shipped space."""
 
 
 def write_images(root, count, classes=CLASSES, seed=0):
@@ -37,11 +46,14 @@ def write_images(root, count, classes=CLASSES, seed=0):
 
 
 def tiny(data, methods=None, search=None, **train):
-    """A config that trains an epoch in a few hundredths of a second, and downloads nothing."""
+    """A config that trains an epoch in a few hundredths of a second, and downloads nothing.
+
+    Its precision is pinned, since `auto` means bf16 on some processors and fp32 on others.
+    """
     return {
         "data": {"path": str(data)},
-        "model": {"name": "test_resnet", "pretrained": False, "image_size": 32},
-        "train": {"epochs": 2, "batch_size": 9, "lr": 3e-3, "device": "cpu", **train},
+        "model": dict(TINY_MODEL),
+        "train": {"epochs": 2, "batch_size": 9, "lr": 3e-3, "device": "cpu", "precision": "fp32", **train},
         "methods": methods or {},
         "search": search or {},
     }
@@ -71,7 +83,13 @@ def config_file(folder, tree):
     return path
 
 
+def invoke(*arguments):
+    """Run a command in this process. An error that the command would print as a traceback is raised."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
 def cli(*arguments, **options):
+    """Run a command in a process of its own, which takes seconds to start."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
 
 
@@ -83,6 +101,10 @@ def start_cli(*arguments, **options):
 def events(run, kind=None):
     lines = [line for path in sorted(run.glob("journal/*.jsonl")) for line in path.read_bytes().split(b"\n")[:-1]]
     return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+
+def exported_weights(run):
+    return load_file(Path(run, "model/model.safetensors"))
 
 
 def wait_until(condition, seconds=120, pause=0.05):
@@ -123,8 +145,12 @@ def uninterrupted_curves(run, trial):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        trainer = make_trainer(events(run, "trial_started")[trial]["config"])
-        return run_epochs(trainer, range(1, len(curves(run, trial)) + 1))
+        config, recorded = load_space(events(run, "trial_started")[trial]["config"], {}).default, curves(run, trial)
+        inputs = load_inputs(config)
+        model, data = inputs.for_trial(config)
+        if POSTERIOR_SCORE in recorded[0]:
+            data = replace(data, val_posterior=inputs.audit(config, TRAIN_AND_VAL).posterior[len(data.train_labels) :])
+        return run_epochs(Trainer(config, model, data, CPU), range(1, len(recorded) + 1))
     finally:
         torch.set_num_threads(threads)
 

@@ -1,5 +1,6 @@
 """The probe, the choice of a winner, and what a run says about it."""
 
+import itertools
 import json
 import shutil
 from html.parser import HTMLParser
@@ -12,8 +13,9 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from safetensors.torch import load_file
+from scipy import stats
 from sklearn.datasets import load_digits
-from support import CLASSES, make_trainer, tiny, write_images
+from support import CLASSES, TOY, events, exported_weights, make_trainer, small_search, tiny, write_images
 
 import raytune_reg
 from raytune_reg import UserError
@@ -190,8 +192,43 @@ def test_auto_is_the_default_and_runs_its_three_stages(auto_run):
     summary, starts = auto_run.summary, read_file("auto")["search"]["starts"]
     assert auto_run.trials["train.frozen_stages"][1:4].tolist() == [start["train.frozen_stages"] for start in starts]
     assert (summary["trained_on_val"], summary["epochs_trained"] - summary["refit_epochs"]) == (True, 5 * 2)
-    assert summary["val_interval"][0] < summary["val_estimate"] <= summary["val_accuracy"]
+    wilson = stats.binomtest(round(18 * summary["val_accuracy"]), 18).proportion_ci(method="wilson")
+    assert summary["val_interval"] == pytest.approx(list(wilson), abs=0.02)
     assert raytune_reg.evaluate(auto_run, summary["best_config"]["data"]["path"], split="val").trained_on == 18
+
+
+def test_a_search_on_labels_that_mean_nothing_does_not_report_its_luck(tmp_path):
+    for seed, (split, name) in enumerate(itertools.product(["train", "val"], CLASSES)):
+        write_images(tmp_path / "data" / split, 10, [name], seed=seed)  # all of one colour
+    search = {"trials": 12, "prune": False}
+    tree = tiny(tmp_path / "data", {"linear_probe": {}}, search, lr={"loguniform": [0.1, 10]}, epochs=6)
+    summary = raytune_reg.tune(tree, out=tmp_path / "run", quiet=True).summary
+    luck = summary["val_accuracy"] - 1 / 3
+    assert luck > 0.05
+    assert abs(summary["val_estimate"] - 1 / 3) < 0.7 * luck
+    assert summary["val_interval"][0] < 1 / 3 < summary["val_interval"][1]
+
+
+@pytest.mark.parametrize("kind", ["pruned by the posterior", "auto, with its finish"])
+def test_a_search_and_a_finish_cannot_see_the_test_split(data, tmp_path, kind):
+    def journal(run):
+        return [{key: x for key, x in event.items() if key not in ("time", "seconds")} for event in events(run)]
+
+    copy = shutil.copytree(data, tmp_path / "data")
+    space = "auto" if kind.startswith("auto") else small_search(copy, epochs=3)
+    options = {"data": copy, "trials": 4, "epochs": 3, "overrides": TOY | {"search.concurrency": 1}, "quiet": True}
+    first = raytune_reg.tune(space, out=tmp_path / "first", **options)
+    shutil.rmtree(copy / "test")
+    write_images(copy / "test", 5, CLASSES[1:], seed=7)  # other images, each with a wrong label
+    second = raytune_reg.tune(space, out=tmp_path / "second", **options)
+
+    assert (first.summary["trained_on_val"], first.summary["selected_by"]) == (
+        (True, "labels") if space == "auto" else (False, "posterior")
+    )
+    assert journal(tmp_path / "first") == journal(tmp_path / "second")
+    torch.testing.assert_close(exported_weights(first.folder), exported_weights(second.folder), rtol=0, atol=0)
+    assert first.label_issues.equals(second.label_issues)
+    assert first.test_accuracy != second.test_accuracy
 
 
 def test_a_finished_auto_run_is_neither_planned_nor_trained_again(auto_run):
@@ -225,7 +262,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(auto_run):
 
     (page := Page()).feed(Path(auto_run.folder, "report.html").read_text())
     assert not page.tags & {"script", "link"}
-    assert [source[:14] for source in page.sources] == ["data:image/jpe"] * 4 + ["data:image/svg"] * 3
+    assert [source[:14] for source in page.sources] == ["data:image/jpe"] * 4 + ["data:image/svg"] * 4
     assert all(
         words in page.text
         for words in ("<script>alert(1)<", "Which settings mattered", "Confusion matrix", "95% interval")
@@ -277,12 +314,14 @@ def test_any_space_can_take_the_first_and_the_last_stage(data, tmp_path):
 
 
 def test_a_soup_is_the_mean_of_its_trials_and_scores_what_was_reported(data, tmp_path):
-    search = {"finish": {"use_val": False}, "trials": 3}
-    tree = tiny(data, {"linear_probe": {}}, search, lr={"uniform": [1e-2, 1.01e-2]}, schedule="one_cycle")
+    search = {"finish": {"use_val": False}, "trials": 3, "prune": False}
+    tree = tiny(data, {"linear_probe": {}}, search, lr={"uniform": [1e-2, 1.2e-2]}, schedule="one_cycle")
     result = raytune_reg.tune(tree, out=tmp_path, quiet=True)
-    mean = torch.stack([load_file(path)["fc.weight"] for path in tmp_path.glob("checkpoints/*")]).mean(0)
+    members = torch.stack([load_file(path)["fc.weight"] for path in tmp_path.glob("checkpoints/*")])
+    exported, mean = (weight / weight.norm() for weight in (result.model.fc.weight, members.mean(0)))
     assert sorted(result.summary["soup"]) == [0, 1, 2]
-    torch.testing.assert_close(result.model.fc.weight / result.model.fc.weight.norm(), mean / mean.norm())
+    torch.testing.assert_close(exported, mean)
+    assert not any(torch.allclose(exported, member / member.norm(), rtol=0, atol=2e-5) for member in members)
     assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
     refitted = raytune_reg.tune(
         out=tmp_path, resume=True, trials=4, overrides={"search.finish.use_val": True}, quiet=True

@@ -3,10 +3,7 @@
 import os
 
 import pytest
-from support import cli, config_file, tiny, write_images
-from typer.testing import CliRunner
-
-from raytune_reg.cli import app
+from support import cli, config_file, invoke, tiny, write_images
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
@@ -18,7 +15,7 @@ def test_a_command_that_loads_torch_writes_nothing_to_stderr(data, tmp_path):
 
 @pytest.mark.parametrize("arguments", [["tune"], ["tune", "--space"], ["train", "--config"], ["inspect"]])
 def test_data_without_its_flag_suggests_the_flag(data, arguments):
-    done = CliRunner().invoke(app, [*arguments, str(data)])
+    done = invoke(*arguments, data)
     assert done.exit_code == 2
     assert "--data" in done.stderr
 

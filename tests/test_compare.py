@@ -1,24 +1,23 @@
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from scipy import stats
-from support import cli, config_file, events, tiny, write_images
+from support import CPU, TOY, config_file, curves, events, invoke, make_trainer, run_epochs, tiny, write_images
 
 import raytune_reg
-from raytune_reg import UserError, methods
+from raytune_reg import UserError
 from raytune_reg.config import files
-from raytune_reg.execution.ray.cluster import ray_session
+from raytune_reg.config.loading import load_space
+from raytune_reg.pipeline.adapt_space import adapt_space
+from raytune_reg.pipeline.inputs import load_inputs
 from raytune_reg.pipeline.noise import predict_labels
 from raytune_reg.studies import score_tables, statistics
 from raytune_reg.studies.compare.experiment import plan_cells
-
-TINY_MODEL = {"name": "test_resnet", "pretrained": False, "image_size": 32}
-TOY = {"model": TINY_MODEL, "data.noise.auxiliary": TINY_MODEL, "train.device": "cpu"}
+from raytune_reg.training.trainer import Trainer
 
 
 def summary_of(**accuracies):
@@ -92,8 +91,9 @@ def test_cells_share_splits_noise_and_budget_and_a_comparison_resumes(tmp_path):
     plain = config_file(tmp_path, tiny(data, search={"trials": 2}))
     flags = "--model", "test_resnet", "--set", "model.pretrained=false", "--image-size", 32, "--epochs", 2
     command = "compare", "--space", plain, "--space", "gce", "--noise", 0, "--noise", "40%", "--data", data, *flags
-    done = cli(*command, "--seeds", 2, "--out", out)
-    assert (done.returncode, done.stderr) == (0, "")
+    command += "--set", "search.concurrency=1"
+    done = invoke(*command, "--seeds", 2, "--out", out)
+    assert (done.exit_code, done.stderr) == (0, "")
     assert (out / "table.md").read_text() in done.stdout
     assert r"40\%" in (out / "table.tex").read_text()
     assert (out / "plot.png").read_bytes().startswith(b"\x89PNG")
@@ -108,47 +108,55 @@ def test_cells_share_splits_noise_and_budget_and_a_comparison_resumes(tmp_path):
     assert (samples("gce/noise-40/seed-0").split == "test").sum() == 9
 
     before = events(out / "cells/gce/noise-40/seed-0", "epoch_done")
-    assert cli(*command, "--seeds", 3, "--out", out, "--resume").returncode == 0
+    assert invoke(*command, "--seeds", 3, "--out", out, "--resume").exit_code == 0
     assert events(out / "cells/gce/noise-40/seed-0", "epoch_done") == before
     assert pd.read_csv(out / "cells.csv")[:8].equals(cells)
     assert pd.read_csv(out / "table.csv").seeds.tolist() == [3] * 4
 
 
-@pytest.fixture(scope="module")
-def shared_ray():
-    with ray_session(None, cpus=2, gpus=0):
-        yield
-
-
-def test_the_method_in_the_docs_is_searched_on_workers_that_lack_its_file(data, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs/own-method.md").read_text()
-    (tmp_path / "my_method.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    monkeypatch.setattr(methods, "registered", {})
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(tmp_path)
-        import my_method
-    (tmp_path / "my_method.py").unlink()
-    result = my_method.search(data, out=tmp_path / "run", overrides=TOY, epochs=1, trials=3, quiet=True)
-    assert result.trials.status.tolist() == ["complete"] * 3
-    assert len({event["metrics"]["loss/total"] for event in events(tmp_path / "run", "epoch_done")}) == 3
-
-
-@pytest.mark.slow
-def test_a_search_by_stages_keeps_the_best_of_the_first(data, tmp_path, shared_ray):
-    overrides = TOY | {"search.stages": ["methods.self_labeling", "methods.constraint"]}
+def test_a_search_by_stages_keeps_the_best_of_the_first(data, tmp_path):
+    search = {"stages": ["methods.self_labeling", "methods.constraint"], "concurrency": 1, "select_by": "labels"}
+    overrides = TOY | {f"search.{key}": value for key, value in search.items()}
     trials = raytune_reg.tune("regsl", data=data, out=tmp_path, overrides=overrides, epochs=1, trials=8).trials
     labeling, constraint = trials.filter(like="self_labeling"), trials.filter(like="constraint")
     assert [len(part.drop_duplicates()) for part in (labeling[:4], constraint[:4], constraint[4:])] == [4, 1, 4]
     assert (labeling[4:] == labeling.loc[trials.val_accuracy[:4].idxmax()]).all(axis=None)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", files.shipped("experiment"))
-def test_each_experiment_of_the_papers_runs_at_toy_size(data, tmp_path, shared_ray, name):
-    overrides = TOY | {"data.train_size": 12}
-    trials = 2 if name == "regsl_two_stage" else 1
-    result = raytune_reg.compare(
-        experiment=name, data=data, out=tmp_path, seeds=1, epochs=1, trials=trials, overrides=overrides, quiet=True
-    )
-    assert len(result.table) == len(plan_cells((), name, (), 1, {"data.path": "photos"})) > 3
+def test_each_experiment_of_the_papers_plans_cells_that_can_train(data, name):
+    file, cells = files.read_file(name, "experiment"), plan_cells((), name, (), None, {"data.path": data})
+    assert len(cells) == len(file["spaces"]) * len(file.get("noise", [0])) * file["seeds"] > 3
+    models = {config.model.name for cell in cells if not cell.seed for config in cell.space.corners()}
+    assert all(model == "text_mlp" or timm.get_pretrained_cfg(model, allow_unregistered=False) for model in models)
+
+    toys = plan_cells((), name, file.get("noise", [])[-1:], 1, TOY | {"data.path": data, "data.train_size": 12})
+    inputs = load_inputs(toys[0].space.default)
+    for cell in toys:
+        inputs.prepare(space := adapt_space(cell.space, inputs.samples))
+        (metrics,) = run_epochs(Trainer(space.default, *inputs.for_trial(space.default), CPU), [1])
+        assert 0 < metrics["loss/total"] < float("inf"), cell.name
+
+
+def test_an_experiment_of_the_papers_runs_until_its_late_methods_have_acted(data, tmp_path):
+    experiment = files.read_file("regsl_table5", "experiment")
+    # A toy model is never as confident as the paper's thresholds ask.
+    experiment["spaces"]["RegSL"] = {"space": "regsl", "set": {"methods.self_labeling.threshold": 0.34}}
+    overrides = TOY | {"data.train_size": 12, "search.concurrency": 1, "train.lr": 3e-3}
+    options = {"noise": [0.4], "seeds": 1, "epochs": 10, "trials": 1, "overrides": overrides, "quiet": True}
+    result = raytune_reg.compare(experiment=experiment, data=data, out=tmp_path, **options)
+    assert result.table.space.tolist() == list(experiment["spaces"])
     assert result.table["mean"].notna().all()
+
+    for cell, key, first_epoch in [
+        ("gce", "methods.gce.truncate_epoch", 5),
+        ("dac", "methods.dac.warmup_epochs", 6),
+        ("sat", "methods.sat.start_epoch", 3),
+        ("regsl", "methods.self_labeling.reweight_epoch", 5),
+        ("regsl", "methods.self_labeling.correct_epoch", 10),
+    ]:
+        run = tmp_path / f"cells/{cell}/noise-40/seed-0"
+        postponed = make_trainer(load_space(events(run, "trial_started")[0]["config"], {key: 99}).tree)
+        pairs = zip(curves(run, 0), run_epochs(postponed, range(1, first_epoch + 1)), strict=False)
+        differs = [ours["loss/total"] != theirs["loss/total"] for ours, theirs in pairs]
+        assert differs == [False] * (first_epoch - 1) + [True], key

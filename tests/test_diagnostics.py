@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.neighbors import KNeighborsClassifier
-from support import cli, events, make_trainer, run_epochs, tiny
+from support import events, invoke, make_trainer, run_epochs, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import raytune_reg
@@ -133,8 +133,8 @@ def test_runs_are_shown_side_by_side_in_files_and_in_each_report(data, finished_
     shutil.rmtree(copied)
     with pytest.raises(UserError, match="say where it is with --data"):
         raytune_reg.diagnose(bound)
-    done = cli("diagnose", bound, plain, "--data", data, "--directions", 1)
-    assert (done.returncode, done.stderr, done.stdout.count("vacuous")) == (0, "", 2)
+    done = invoke("diagnose", bound, plain, "--data", data, "--directions", 1)
+    assert (done.exit_code, done.stderr, done.stdout.count("vacuous")) == (0, "", 2)
 
     table = pd.read_csv(bound / "diagnostics/layers.csv").query("run != 'plain'")
     assert (table.distance <= table.radius * 1.0001).all()

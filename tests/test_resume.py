@@ -15,6 +15,7 @@ from support import (
     config_file,
     curves,
     events,
+    exported_weights,
     family_of,
     small_search,
     start_cli,
@@ -135,6 +136,31 @@ def test_a_trial_that_raises_or_kills_its_worker_is_recorded_and_the_search_goes
 def test_a_finished_run_is_not_trained_again(finished_run, tmp_path):
     again = raytune_reg.train(out=shutil.copytree(finished_run.folder, tmp_path / "run"), resume=True, seed=np.int64(0))
     assert (again.summary["epochs_trained"], again.test_accuracy) == (6, finished_run.test_accuracy)
+
+
+def test_a_changed_finish_is_done_again_on_a_finished_run(data, tmp_path):
+    def tune(out, use_val, **options):
+        search = {"trials": 2, "finish": {"use_val": use_val}}
+        tree = tiny(data, {"linear_probe": {}}, search, lr={"uniform": [1e-3, 1e-2]})
+        summary = raytune_reg.tune(tree, out=tmp_path / out, quiet=True, **options).summary
+        return summary["trained_on_val"], exported_weights(tmp_path / out)
+
+    fresh = {use_val: tune(str(use_val), use_val) for use_val in (False, True)}
+    assert not torch.equal(fresh[False][1]["fc.weight"], fresh[True][1]["fc.weight"])
+    for use_val in False, True:
+        run = str(not use_val)
+        searched = events(tmp_path / run, "epoch_done")
+        trained_on_val, weights = tune(run, use_val, resume=True)
+        assert (trained_on_val, events(tmp_path / run, "epoch_done")) == (use_val, searched)
+        torch.testing.assert_close(weights, fresh[use_val][1], rtol=0, atol=0)
+
+
+def test_a_resume_sweeps_what_a_killed_export_left_and_nothing_else(finished_run, tmp_path):
+    run = shutil.copytree(finished_run.folder, tmp_path / "run")
+    for name in f"model/model.safetensors.{'0a' * 16}.partial", f"summary.json.{'f1' * 16}.partial", "model/my.partial":
+        (run / name).write_bytes(b"half")
+    raytune_reg.train(out=run, resume=True, quiet=True)
+    assert list(run.rglob("*.partial")) == [run / "model/my.partial"]
 
 
 def test_a_changed_space_or_image_is_refused_by_name(finished_run, data, tmp_path):

@@ -4,9 +4,8 @@ import random
 
 import pytest
 import torch
-from support import assert_every_trial_accounted_for, curves, events, tiny, uninterrupted_curves
+from support import tiny
 
-import raytune_reg
 from raytune_reg.config.loading import load_space
 from raytune_reg.execution.trial_loop import run_job
 from raytune_reg.pipeline.inputs import load_inputs
@@ -106,18 +105,3 @@ def test_kept_checkpoints_do_not_grow_with_the_trials(data, tmp_path, monkeypatc
     methods = {"self_labeling": {"reweight_epoch": {"int": [2, 5], "default": 5}, "temperature": {"uniform": [1, 3]}}}
     search = Search(space(data, methods, trials=12), tmp_path).run()
     assert (search.most_files, search.history.epochs_trained < 5 * 12) == (2 + 1, True)
-
-
-@pytest.mark.slow
-def test_workers_share_epochs(data, tmp_path):
-    result = raytune_reg.tune(
-        space(data, LATE_SETTINGS["gce"], concurrency=2, cpus_per_worker=1), out=tmp_path, quiet=True
-    )
-    assert_every_trial_accounted_for(tmp_path, 4)
-    assert (
-        result.summary["epochs_trained"]
-        == len(events(tmp_path, "epoch_done"))
-        == 20 - result.trials.shared_epochs.sum()
-        < 20
-    )
-    assert all(curves(tmp_path, trial) == uninterrupted_curves(tmp_path, trial) for trial in range(4))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from support import cli, tiny
+from support import invoke, tiny
 
 import raytune_reg
 from raytune_reg import UserError
@@ -145,4 +145,4 @@ def test_a_model_of_the_other_kind_says_so(data, table, run, finished_run):
         raytune_reg.train(data=data, model=run.folder, quiet=True)
     with pytest.raises(UserError, match="holds no images"):
         raytune_reg.evaluate(finished_run, table)
-    assert "Use --space text" in cli("tune", "--space", "auto", "--data", table).stderr
+    assert "Use --space text" in invoke("tune", "--space", "auto", "--data", table).stderr

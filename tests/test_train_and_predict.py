@@ -10,19 +10,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import config_file, events, tiny, write_images
+from support import config_file, events, exported_weights, invoke, tiny, write_images
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from typer.testing import CliRunner
 
 import raytune_reg
-from raytune_reg import SearchFailed, UserError
-from raytune_reg.cli import app
+from raytune_reg import SearchFailed, UserError, methods
 from raytune_reg.config.loading import load_space
+from raytune_reg.methods.base import Method
 from raytune_reg.settings import DataSettings
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def test_pretrained_weights_learn_the_demo(tmp_path):
@@ -37,7 +32,7 @@ def test_pretrained_weights_learn_the_demo(tmp_path):
 def test_the_run_folder(finished_run):
     summary = json.loads(Path(finished_run.folder, "summary.json").read_text())
     scores = [event["metrics"]["val/accuracy"] for event in events(Path(finished_run.folder), "epoch_done")]
-    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (3, 1, 6)
+    assert (summary["format_version"], summary["trials"], summary["epochs_trained"]) == (4, 1, 6)
     assert summary["val_accuracy"] == max(scores)
     assert finished_run.trials[["trial", "status", "epochs"]].values.tolist() == [[0, "complete", 6]]
 
@@ -93,6 +88,27 @@ def test_a_diverged_run_gives_no_model(data, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+def test_a_run_that_diverges_late_exports_its_best_epoch(data, tmp_path, monkeypatch):
+    class Explodes(Method):
+        factor = 1.0
+
+        def start_epoch(self, epoch):
+            self.factor = float("nan") if epoch == 4 else 1.0
+
+        def penalty(self, batch):
+            return {"explosion": 0 * self.factor * batch.logits.sum()}
+
+    monkeypatch.setattr(methods, "registered", {"explodes": Explodes})
+    late, short = tmp_path / "late", tmp_path / "short"
+    tree = tiny(data, {"explodes": {}}, epochs=6, schedule="constant")
+    done = invoke("train", "--config", config_file(tmp_path, tree), "--out", late)
+    assert (done.exit_code, "diverged in a later epoch" in " ".join(done.stdout.split())) == (0, True)
+    summary = json.loads((late / "summary.json").read_text())
+    assert (summary["best_trial_status"], summary["epochs_trained"]) == ("diverged", 3)
+    raytune_reg.train(tree, epochs=3, out=short, quiet=True)
+    torch.testing.assert_close(exported_weights(late), exported_weights(short), rtol=0, atol=0)
+
+
 def test_a_budget_shorter_than_an_epoch_still_gives_a_model(data, tmp_path):
     result = raytune_reg.train(tiny(data), out=tmp_path, time_budget="1s", quiet=True)
     assert (result.summary["halted"], result.summary["epochs_trained"]) == ("time budget", 0)
@@ -113,8 +129,7 @@ def test_a_name_that_is_not_utf_8_is_refused_in_training_and_escaped_in_predicti
 
 
 def test_tensorboard_gets_every_scalar(data, tmp_path):
-    methods = {"constraint": {}, "self_labeling": {}, "sefar": {}}
-    raytune_reg.train(tiny(data, methods), out=tmp_path, quiet=True)
+    raytune_reg.train(tiny(data, {"constraint": {}, "self_labeling": {}, "sefar": {}}), out=tmp_path, quiet=True)
     board = EventAccumulator(str(tmp_path / "tensorboard/trial_000")).Reload()
     assert [scalar.step for scalar in board.Scalars("val/accuracy")] == [1, 2]
     assert set(board.Tags()["scalars"]) >= {
@@ -214,3 +229,21 @@ def test_evaluate_counts_an_image_that_is_in_both_train_and_val(data, tmp_path):
     result = raytune_reg.train(tiny(copied, epochs=1), out=tmp_path / "run", quiet=True)
     val = raytune_reg.evaluate(result, copied, split="val")
     assert (val.images, val.trained_on) == (22, 1)
+
+
+def test_sample_ids_stay_the_same_when_a_file_is_added(data, finished_run, tmp_path):
+    grown = shutil.copytree(data, tmp_path / "data")
+    write_images(grown / "train/blue", 1, ["00 first"], seed=9)
+    raytune_reg.train(tiny(grown, epochs=1), out=tmp_path / "run", quiet=True)
+    before, after = (
+        pd.read_parquet(Path(run, "samples.parquet")).set_index("path")["id"]
+        for run in (finished_run.folder, tmp_path / "run")
+    )
+    assert (len(after), after.is_unique) == (len(before) + 1, True)
+    assert after[before.index].tolist() == before.tolist()
+
+
+def test_when_all_trials_fail_the_cause_is_printed(data, tmp_path):
+    space = config_file(tmp_path, tiny(data, search={"concurrency": 1}, lr={"uniform": [1e17, 9e17]}, optimizer="sgd"))
+    done = invoke("tune", "--space", space, "--trials", 3, "--out", tmp_path / "run")
+    assert (done.exit_code, "diverged" in done.stderr, "Traceback" in done.stderr) == (1, True, False)

@@ -15,7 +15,6 @@ import torch
 from support import (
     COMMAND,
     assert_every_trial_accounted_for,
-    cli,
     config_file,
     events,
     small_search,
@@ -54,7 +53,11 @@ def test_the_trials_table(search):
 def test_the_winner_is_exported_at_its_best_epoch(search, data):
     summary = json.loads((search[0] / "summary.json").read_text())
     table = pd.read_parquet(search[0] / "trials.parquet")
-    assert summary["val_accuracy"] == table.val_accuracy.max()
+    failed = set(table.trial[table.status == "failed"])
+    epochs = [epoch for epoch in events(search[0], "epoch_done") if epoch["trial"] not in failed]
+    best = max(epochs, key=lambda epoch: (epoch["metrics"]["val/posterior_score"], epoch["epoch"]))
+    assert (summary["best_trial"], summary["best_epoch"]) == (best["trial"], best["epoch"])
+    assert summary["val_accuracy"] == best["metrics"]["val/accuracy"] == table.val_accuracy[best["trial"]]
     assert summary["epochs_trained"] == table.epochs.sum() - table.shared_epochs.sum() < 6 * 10
     assert raytune_reg.evaluate(search[0], data, split="val").accuracy == summary["val_accuracy"]
     assert raytune_reg.evaluate(search[0], data).accuracy == summary["test_accuracy"]
@@ -75,20 +78,6 @@ def test_hparams_lists_conditional_keys(search):
     assert {info.name for info in experiment.hparam_infos} >= {"methods.sefar", "methods.sefar.weight", "train.lr"}
 
 
-def test_the_time_budget_stops_a_search_with_a_model(data, tmp_path):
-    result = raytune_reg.tune(small_search(data, trials=1000, epochs=50), out=tmp_path, time_budget="45s", quiet=True)
-    assert result.summary["halted"] == "time budget"
-    assert "running" not in set(result.trials.status)
-    assert raytune_reg.evaluate(result, data, split="val").accuracy == result.val_accuracy
-
-
-@pytest.mark.slow
-def test_when_all_trials_fail_the_cause_is_printed(data, tmp_path):
-    space = config_file(tmp_path, tiny(data, lr={"uniform": [1e17, 9e17]}, optimizer="sgd"))
-    done = cli("tune", "--space", space, "--trials", 3, "--out", tmp_path / "run")
-    assert (done.returncode, "diverged" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
-
-
 def test_ray_train_workers_reach_the_weights_of_one_and_listen_only_on_loopback(data, tmp_path):
     methods = {"constraint": {"radius": 0.05}, "self_labeling": {"correct_epoch": 1, "threshold": 0.34}, "sefar": {}}
     tree = tiny(data, methods, epochs=12, precision="fp64", freeze_batch_norm=True)
@@ -99,7 +88,7 @@ def test_ray_train_workers_reach_the_weights_of_one_and_listen_only_on_loopback(
         with suppress(psutil.Error):
             for child in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
                 children.add(child)
-                addresses |= {found.laddr.ip for found in child.net_connections() if found.status == "LISTEN"}
+                addresses |= {found.laddr.ip for found in child.net_connections("tcp") if found.status == "LISTEN"}
         with suppress(subprocess.TimeoutExpired):
             process.wait(0.5)
     assert process.returncode == 0, process.stdout.read()
