@@ -90,7 +90,8 @@ print(ray.available_resources().get("CPU"), {{group["state"] for group in ray.ut
 """)
     assert free == "2.0 {'REMOVED'}"
     assert_every_trial_accounted_for(tmp_path, 3)
-    assert [event["status"] for event in events(tmp_path, "trial_ended")] == ["complete", "pruned", "pruned"]
+    statuses = {event["trial"]: event["status"] for event in events(tmp_path, "trial_ended")}
+    assert statuses == {0: "complete", 1: "pruned", 2: "pruned"}
 
 
 def test_a_submitted_job_runs_on_its_cluster(data, tmp_path):
