@@ -3,6 +3,7 @@
 import heapq
 import random
 from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from raytune_reg.runs.store import Store
 from raytune_reg.search import effects, onsets
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.importance import importances
+from raytune_reg.search.jobs import Fault
 
 REWEIGHT, TEMPERATURE, CORRECT = (
     f"methods.self_labeling.{name}" for name in ("reweight_epoch", "temperature", "correct_epoch")
@@ -127,7 +129,7 @@ def test_a_pruned_trunk_is_revived_for_a_trial_whose_settings_are_yet_to_act(tmp
 @pytest.mark.parametrize("workers", [1, 2])
 def test_more_time_buys_more_trials_and_the_winner_ends_its_schedule_in_time(tmp_path, workers):
     counts = []
-    for budget in 100 // workers, 300 // workers:
+    for budget in 70, 260 // workers:
         search = Search(tmp_path / str(budget), budget=budget, workers=workers)
         assert (len(search.history.ranking()[0].epochs), search.history.halted) == (30, None)
         assert 0.7 * budget <= search.now <= budget
@@ -136,8 +138,8 @@ def test_more_time_buys_more_trials_and_the_winner_ends_its_schedule_in_time(tmp
 
 
 def test_a_budget_that_is_too_short_for_the_trials_asked_for_is_a_halt_that_can_be_resumed(tmp_path):
-    first = Search(tmp_path, budget=45, **{"search.trials": 30})
-    assert (first.history.halted, len(first.trials) < 30) == (OUT_OF_TIME, True)
+    first = Search(tmp_path, budget=70, **{"search.trials": 60})
+    assert (first.history.halted, len(first.trials) < 60) == (OUT_OF_TIME, True)
     assert len(first.history.ranking()[0].epochs) == 30
 
 
@@ -147,3 +149,11 @@ def test_settings_read_as_people_write_them():
     phrases = settings_text.phrases(space, point.params)
     shown = [phrases[key] for key in ("train.lr", "methods.gce", "methods.sefar", "methods.constraint")]
     assert shown == ["lr=0.000234", "gce(q=0.5)", "sefar", ""]
+
+
+def test_a_search_with_no_number_of_trials_gives_up_when_they_all_fail(tmp_path):
+    space = load_space("regsl", {"data.path": ".", "search.time_budget": 100})
+    coordinator = Coordinator(space, SimpleNamespace(for_trial=str), RunFolder(Store(tmp_path), space), 100, lambda: 0)
+    while (job := coordinator.next_job()) and job.trial < 30:
+        coordinator.record(job, Fault("out of memory"))
+    assert len(coordinator.history.trials) == 20

@@ -57,6 +57,8 @@ def run_pipeline(
         with display.watch(search):
             if not is_finished(search):  # Ray would start, and find nothing to do
                 executor.run([search])
+        if plan.space.default.search.finish:
+            display.note("Finishing")
         return conclude_run(search.run, plan, inputs, audit, executor)
 
 

@@ -86,6 +86,7 @@ class History:
     start_digest: str | None = None
     halted: str | None = None
     epochs_trained: int = 0
+    event_count: int = 0
     timeline: list[tuple[float, float]] = field(default_factory=list)
     """The run's seconds and the val score, for each computed epoch."""
     earlier_seconds: float = 0.0
@@ -124,6 +125,7 @@ class History:
                 self.trials[event.trial].epochs += self.copies(event)
             case TrialEnded():
                 self.trials[event.trial].end = event
+        self.event_count += 1
         self._latest = event.time
 
     def seconds_at(self, moment: float) -> float:

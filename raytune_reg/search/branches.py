@@ -55,7 +55,7 @@ def departure(config: Config, trunk: Config, curve: onsets.Curve) -> tuple[int, 
 
 
 def worth_trying(branches: list[Branch], trials: list[Trial], tried: list[Branch], most: int) -> list[Branch]:
-    """Choose those that give each setting enough values, and then those that can be judged after one epoch.
+    """Choose those that give each setting enough values, and then those that act in their first own epoch.
 
     A value that has been `tried` is tried again only where it acts sooner. The earliest forks come first.
     """

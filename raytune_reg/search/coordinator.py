@@ -22,6 +22,8 @@ from raytune_reg.search.scheduler import NewTrial, Scheduler
 from raytune_reg.search.tree import Tree
 from raytune_reg.training.trainer import TrialData
 
+_MOST_TRIALS = 500
+"""The limit of a search that has a time budget and no number of trials."""
 _FOLLOWERS_PER_RUNNER = 3
 """How many trials may wait for the epochs of each running one. Each may come to hold a checkpoint."""
 
@@ -60,7 +62,11 @@ class Coordinator:
     @property
     def trial_limit(self) -> int | None:
         """None while the time budget alone decides how many trials there will be."""
-        return None if self.space.is_open_ended and not self._proposer.is_exhausted else self._proposer.trial_limit
+        count = len(self.history.trials)
+        if not self.space.is_open_ended or self._proposer.is_exhausted:
+            return self._proposer.trial_limit
+        # If the usual number of trials has given no epoch, more would only fail in the same way.
+        return None if count < (_MOST_TRIALS if self.history.epochs_trained else self.space.trials) else count
 
     @property
     def jobs_left(self) -> int:
@@ -149,6 +155,8 @@ class Coordinator:
             self.halt(OUT_OF_TIME)
             return False
         self._pacer.note_epoch(epoch.seconds)
+        for follower in self._waiting():  # before a verdict can delete the new checkpoint
+            self._take_shared_epochs(follower)
         goes_on = self._judge(trial) and not (self._take_shared_epochs(trial) or self._is_following(trial))
         self._update_waiting_trials()
         if not goes_on or self.history.halted:
@@ -187,10 +195,11 @@ class Coordinator:
         """End a search that has trials left, but no time for any of them."""
         if self.running or self.history.halted or self.jobs_left:
             return
-        if self.space.is_open_ended:
-            for trial in self._waiting():
+        waiting = self._waiting()
+        if self.space.is_open_ended and all(trial.number for trial in waiting):  # a resume may finish the default
+            for trial in waiting:
                 self._record(TrialEnded(trial=trial.number, status="pruned", reason=OUT_OF_TIME))
-        elif self._waiting() or len(self.history.trials) < self._proposer.trial_limit:
+        elif waiting or len(self.history.trials) < self._proposer.trial_limit:
             self.halt(OUT_OF_TIME)
 
     def _trials_to_start(self) -> int:

@@ -113,7 +113,7 @@ class Pruner:
 
 def rungs_from(first_epoch: int, settings: SearchSettings, epochs: int) -> list[int]:
     """List the rungs of a trial that can be judged from `first_epoch` on."""
-    own, found = settings.grace_epochs or max(1, round(epochs / 30)), []
+    own, found = settings.grace_epochs or max(1, round(epochs / 15)), []
     while settings.prune and first_epoch - 1 + own < epochs:
         found.append(first_epoch - 1 + own)
         own *= 2

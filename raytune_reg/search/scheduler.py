@@ -1,6 +1,6 @@
 """Which open trial gets a worker, which gives its worker up, and when there is time for another."""
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from raytune_reg.config.space import Space
@@ -32,24 +32,16 @@ class Scheduler:
         self._history, self._pruner, self._pacer = history, pruner, pacer
         self._epochs = space.default.train.epochs
         self._prunes = space.default.search.prune
+        # Both look at every trial, and change only with the history.
+        self._best, self._leader = (lru_cache(maxsize=1)(find) for find in (self._find_best, self._find_leader))
 
     def best(self) -> Trial | None:
         """Return the unpruned trial with the best score so far."""
-        return next((trial for trial in self._history.ranking() if not trial.pruned), None)
+        return self._best(self._history.event_count)
 
     def leader(self) -> Trial:
         """Return the most promising trial. One that is still open is compared at the epoch that it has reached."""
-
-        def better(one: Trial, other: Trial) -> Trial:
-            unended = (len(trial.epochs) for trial in (one, other) if not trial.end)
-            epoch = min(unended, default=max(len(one.epochs), len(other.epochs)))
-            return other if best_score(other, epoch) > best_score(one, epoch) else one
-
-        trials = [trial for trial in self._history.trials if trial.epochs and not trial.failed and not trial.pruned]
-        # A lead in the first epochs says too little to displace a trial that has gone much further.
-        furthest = max((len(trial.epochs) for trial in trials if trial.number), default=0)
-        proven = [trial for trial in trials if trial.end or 2 * len(trial.epochs) >= furthest]
-        return reduce(better, proven) if proven else self._history.trials[0]
+        return self._leader(self._history.event_count) or self._history.trials[0]
 
     def verdict(self, trial: Trial) -> TrialEnded | None:
         """Return None if the trial stays open."""
@@ -60,14 +52,12 @@ class Scheduler:
         return None
 
     def has_time_for_new_trial(self, shared_epochs: int) -> bool:
-        return self._pacer.may_explore(self._epochs - shared_epochs)
+        return self._pacer.may_explore(shared_epochs, self._epochs)
 
     def may_run(self, trial: Trial) -> bool:
-        if self._pacer.may_explore(trial.epochs_left, trial) or self._must_finish(trial):
+        if self._pacer.may_explore(len(trial.epochs), trial.planned_epochs, trial) or self._must_finish(trial):
             return True
-        # The result is compared with the default config's, but a leader that is short of time needs that one's cores.
-        leader = self.leader()
-        return trial.number == 0 and self._pacer.has_time_for(max(2, 0 if leader.end else leader.epochs_left), leader)
+        return trial.number == 0 and self._pacer.has_time_for(2, trial)  # the result is compared with the default's
 
     def next_trial(self, waiting: list[Trial], new: NewTrial | None) -> Trial | None:
         """Choose among the waiting trials that may run. Return None if there is none, or the new one comes first."""
@@ -100,4 +90,20 @@ class Scheduler:
 
     def _is_urgent(self, trial: Trial) -> bool:
         """Whether the trial must finish, and could not wait for another epoch or two."""
-        return not self._pacer.may_explore(trial.epochs_left + 2, trial) and self._must_finish(trial)
+        can_wait = self._pacer.is_early() or self._pacer.has_time_for(trial.epochs_left + 2, trial)
+        return not can_wait and self._must_finish(trial)
+
+    def _find_best(self, _event_count: int) -> Trial | None:
+        return next((trial for trial in self._history.ranking() if not trial.pruned), None)
+
+    def _find_leader(self, _event_count: int) -> Trial | None:
+        def better(one: Trial, other: Trial) -> Trial:
+            unended = (len(trial.epochs) for trial in (one, other) if not trial.end)
+            epoch = min(unended, default=max(len(one.epochs), len(other.epochs)))
+            return other if best_score(other, epoch) > best_score(one, epoch) else one
+
+        trials = [trial for trial in self._history.trials if trial.epochs and not trial.failed and not trial.pruned]
+        # A lead in the first epochs says too little to displace a trial that has gone much further.
+        furthest = max((len(trial.epochs) for trial in trials if trial.number), default=0)
+        proven = [trial for trial in trials if trial.end or 2 * len(trial.epochs) >= furthest]
+        return reduce(better, proven) if proven else None
