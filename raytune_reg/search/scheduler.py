@@ -17,6 +17,8 @@ class NewTrial(NamedTuple):
     """How many epochs it would take over, if it is one that the tree has planned for this moment."""
 
 
+_FIRST_EPOCH_MARGIN = 0.02
+"""The lead that displaces an earlier trial as the leader. It shrinks with the epochs, as scores come to say more."""
 _MOST_LAG = 3
 """A trial that is this many epochs ahead of a waiting one hands its worker over, even between two rungs."""
 
@@ -100,7 +102,7 @@ class Scheduler:
         def better(one: Trial, other: Trial) -> Trial:
             unended = (len(trial.epochs) for trial in (one, other) if not trial.end)
             epoch = min(unended, default=max(len(one.epochs), len(other.epochs)))
-            return other if best_score(other, epoch) > best_score(one, epoch) else one
+            return other if best_score(other, epoch) > best_score(one, epoch) + _FIRST_EPOCH_MARGIN / epoch else one
 
         trials = [trial for trial in self._history.trials if trial.epochs and not trial.failed and not trial.pruned]
         # A lead in the first epochs says too little to displace a trial that has gone much further.
