@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 
 from raytune_reg.errors import first_line
 from raytune_reg.models.classifier import Classifier
@@ -55,10 +54,8 @@ def _run_epochs(job: Job, trainer: Trainer, files: checkpoints.Files, interrupte
             metrics, checkpoint = trainer.end_epoch(), f"trial{job.trial}-epoch{epoch}"
             if partial:
                 checkpoint += "-partial"
-            with ThreadPoolExecutor(1) as writer:
-                saved = writer.submit(_save, trainer, files, checkpoint, resumable=epoch < last and not partial)
-                val = trainer.validate()
-                saved.result()
+            val = trainer.validate()
+            _save(trainer, files, checkpoint, resumable=epoch < last and not partial)
             against_labels, against_posterior = val.scores.to_bytes()
             yield EpochDone(
                 trial=job.trial,

@@ -98,8 +98,12 @@ class Tree:
             config = point.config()
         except UserError:
             return False
-        epochs = departure(config, leader.config, onsets.forecast_curve(None, trials[0], config.train.epochs))
-        if not epochs or epochs[1] - epochs[0] > max(_QUICK_EPOCHS, len(trials) // _TRIALS_PER_SLOWER_EPOCH):
+        curve = onsets.forecast_curve(None, trials[0], config.train.epochs)
+        shared = {trial: onsets.common_epochs(config, trial.config, curve[: len(trial.epochs)]) for trial in trials}
+        # The pruner will measure it against its closest relative, but only the leader's checkpoints are kept.
+        relative = max(trials, key=lambda trial: (shared[trial], trial is leader))
+        epochs = departure(config, relative.config, curve)
+        if not epochs or epochs[1] - shared[leader] > max(_QUICK_EPOCHS, len(trials) // _TRIALS_PER_SLOWER_EPOCH):
             return False
         return self._trains_differently(point)
 
