@@ -33,7 +33,8 @@ class Scheduler:
     def __init__(self, space: Space, history: History, pruner: Pruner, pacer: Pacer) -> None:
         self._history, self._pruner, self._pacer = history, pruner, pacer
         self._epochs = space.default.train.epochs
-        self._prunes = space.default.search.prune
+        # A data-parallel trial takes long to start again, so it keeps its workers.
+        self._takes_turns = space.default.search.prune and space.default.search.workers_per_trial == 1
         # Both look at every trial, and change only with the history.
         self._best, self._leader = (lru_cache(maxsize=1)(find) for find in (self._find_best, self._find_leader))
 
@@ -72,7 +73,7 @@ class Scheduler:
         if self._is_urgent(trial) or not waiting:
             return False
         lag = len(trial.epochs) - min(len(other.epochs) for other in waiting)
-        is_ahead = self._prunes and lag >= (1 if self._pruner.is_at_rung(trial) else _MOST_LAG)
+        is_ahead = self._takes_turns and lag >= (1 if self._pruner.is_at_rung(trial) else _MOST_LAG)
         return is_ahead or any(map(self._is_urgent, waiting))
 
     def _priority(self, trial: Trial) -> tuple[bool, int, float]:
@@ -80,7 +81,7 @@ class Scheduler:
         return not self._is_urgent(trial), epochs, -best_score(trial, epochs) if epochs else 0.0
 
     def _gives_way(self, trial: Trial, new: NewTrial | None) -> bool:
-        if not new or not self._prunes or self._is_urgent(trial):
+        if not new or not self._takes_turns or self._is_urgent(trial):
             return False
         if new.shared_epochs is None:
             return self._pruner.has_flattened(trial)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from policies import Grid, Replay
 from table import Table
 
-BUDGETS = (0.25, 0.5, 1.0, 2.0)
+BUDGETS = (0.5, 1.0, 2.0)
 
 
 def replay_table(table: Table, noise: float, draws: int, val_size: int, ablate: bool) -> pd.DataFrame:
