@@ -3,7 +3,10 @@
 import os
 
 import pytest
+import torch
 from support import cli, config_file, invoke, tiny, write_images
+
+import raytune_reg
 
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
@@ -39,3 +42,10 @@ def test_an_ascii_locale_gives_advice_for_a_file_name_that_it_cannot_open(tmp_pa
         assert "PYTHONUTF8=1" in done.stderr
         assert "Traceback" not in done.stderr
     assert cli("inspect", "--data", tmp_path, env=os.environ | ASCII_LOCALE | {"PYTHONUTF8": "1"}).returncode == 0
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_missing_device_is_refused_before_the_folder_holds_a_run(data, tmp_path):
+    with pytest.raises(raytune_reg.UserError, match="no 'cuda' device"):
+        raytune_reg.train(tiny(data, device="cuda"), out=tmp_path, quiet=True)
+    assert not list(tmp_path.iterdir())

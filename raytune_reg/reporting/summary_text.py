@@ -69,7 +69,7 @@ def _comparison_with_default(summary: Summary) -> Iterator[str]:
         interval = f" (95% interval {low:+.1f} to {high:+.1f})" if low != high else ""
         yield f"Gain over the default config {against[key]}: {gain:+.1f} points{interval}, which is {verdict}."
     if (epochs := summary["default_cut_at_epoch"]) is not None:
-        yield f"The default config had time for only {counted(epochs, 'epoch')}, so the gain is overstated."
+        yield f"The default config had time for only {counted(epochs, 'epoch')}, so the gain may be overstated."
 
 
 def _origin(summary: Summary) -> Iterator[str]:
