@@ -157,3 +157,10 @@ def test_a_search_with_no_number_of_trials_gives_up_when_they_all_fail(tmp_path)
     while (job := coordinator.next_job()) and job.trial < 30:
         coordinator.record(job, Fault("out of memory"))
     assert len(coordinator.history.trials) == 20
+
+
+def test_a_branchs_gain_is_not_credited_to_its_trunk(tmp_path):
+    """Within this range, the radius does nothing to the score."""
+    search = Search(tmp_path, **{"methods.constraint.radius": {"uniform": [0.34, 0.5]}})
+    shares = importances(search.space, effects.observations(search.space, search.trials))
+    assert shares[REWEIGHT] + shares[TEMPERATURE] > 0.6
