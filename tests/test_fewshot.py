@@ -169,7 +169,7 @@ def test_noise_has_its_rate_even_in_tiny_episodes(classes):
     assert np.mean([episode.support_labels != [0, 1, 2] for episode in episodes]) == pytest.approx(0.1, abs=0.025)
 
 
-@pytest.mark.parametrize("name", [*files.shipped("protocol"), *(files.shipped("space").keys() - {"text"})])
+@pytest.mark.parametrize("name", [*files.shipped("protocol"), *sorted(files.shipped("space").keys() - {"text"})])
 def test_each_protocol_and_space_runs_at_toy_size(classes, tmp_path, name):
     chosen = {"protocol": name} if name in files.shipped("protocol") else {"spaces": [name]}
     options = {"episodes": 2, "epochs": 2, "trials": 1, "overrides": TOY, **SMALL}

@@ -57,6 +57,7 @@ class Coordinator:
         self._sharing = PrefixSharing(self.history, self._tree.likely_configs)
         self._scheduler = Scheduler(space, self.history, pruning.Pruner(self.history, self.settings), self._pacer)
         self._restarts: Counter[int] = Counter()
+        self._has_idle_worker = False
         self._take_up_earlier_trials()
 
     @property
@@ -80,11 +81,13 @@ class Coordinator:
             new = self._new_trial()
             if trial := self._scheduler.next_trial(self._ready(), new):
                 self.running.add(trial.number)
+                self._has_idle_worker = False
                 return Job(trial.number, trial.config, trial.epochs[-1] if trial.epochs else None, self.deadline)
             if not new:
                 break
             self._start_trial()
             self._update_waiting_trials()
+        self._has_idle_worker = bool(self.running)
         self._close_if_out_of_time()
         return None
 
@@ -161,6 +164,8 @@ class Coordinator:
         self._update_waiting_trials()
         if not goes_on or self.history.halted:
             return False
+        if self._has_idle_worker:  # it will take whatever waits, and a second idle worker would be shut down
+            return self._scheduler.may_run(trial)
         return not self._scheduler.should_pause(trial, self._ready(), self._new_trial())
 
     def _recover(self, trial: Trial, fault: Fault) -> None:
