@@ -23,6 +23,10 @@ class LabelAudit:
     """Each image's likeliest label other than the given one."""
     transition: Tensor | None
     """[true class, given label]: how labels go wrong. None for multi-label data."""
+    noise_rate: float = 0.0
+    """The estimated share of labels that are wrong."""
+    noise_interval: tuple[float, float] = (0.0, 0.0)
+    labels_look_random: bool = False
 
     @property
     def suspects(self) -> Tensor:

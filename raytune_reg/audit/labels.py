@@ -16,7 +16,13 @@ _MIN_IMAGES_TO_DISTINGUISH = 40
 _CLEARLY_ABOVE_CHANCE = 0.6
 
 
-def audit_labels(features: Sequence[Tensor], labels: Tensor, classes: int) -> LabelAudit:
+def audit_labels(
+    features: Sequence[Tensor],
+    labels: Tensor,
+    classes: int,
+    groups: Tensor | None = None,
+    confirmed: Tensor | None = None,
+) -> LabelAudit:
     """Estimate which labels are wrong.
 
     `features` holds one or more [images, width] blocks, such as those of several depths, with the deepest last.

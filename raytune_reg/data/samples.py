@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +36,7 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """The columns are path, label, split, those of the survey, `group` (which duplicates share) and `id`."""
+    """The columns are path, label, split, those of the survey, `confirmed`, `group` (which duplicates share) and `id`."""
     skipped: list[str]
     true_train_labels: Labels
     """The train labels before any noise was injected. Only reports may use them."""
@@ -67,6 +68,10 @@ class Samples:
 
     def labels(self, split: str) -> Labels:
         return label_sets.encode(self.column(split, "label"), self.classes, self.multi_label)
+
+    def values(self, splits: Sequence[str], name: str) -> NDArray[Any]:
+        """Return a column for these splits, in the order of `rows`."""
+        return np.concatenate([self.column(split, name).to_numpy() for split in splits])
 
     def column(self, split: str, name: str) -> pa.ChunkedArray:
         return self.table[name].filter(pc.equal(self.table["split"], split))
@@ -142,6 +147,7 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
             raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
     for position, column in enumerate([paths, names, splits.tolist()]):
         table = table.add_column(position, _STORED_COLUMNS[position], pa.array(column, pa.string()))
+    table = table.append_column("confirmed", pa.array(np.zeros(len(paths), bool)))
     table = with_ids(table.append_column("group", pa.array(groups))).combine_chunks()
     truth = label_sets.encode(table["label"].filter(splits == "train"), classes, listing.multi_label)
     return Samples(listing.root, classes, table, listing.skipped, truth, listing.multi_label, relabelled, dropped)

@@ -19,14 +19,14 @@ from raytune_reg.audit.labels import audit_labels
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
 from raytune_reg.data.images.decoding import Decoded, Squeezed, View, decode_cached
-from raytune_reg.data.samples import Samples, full_paths, load_samples
+from raytune_reg.data.samples import Samples, full_paths
 from raytune_reg.errors import UserError
 from raytune_reg.features.embedder import Embedder, Features
 from raytune_reg.features.store import FeatureStore
 from raytune_reg.models.classifier import Classifier, TextClassifier
 from raytune_reg.models.head_only import HeadOnly
 from raytune_reg.models.loading import backbone_digest, create_classifier
-from raytune_reg.pipeline.noise import inject_noise
+from raytune_reg.pipeline.samples import load_run_samples
 from raytune_reg.settings import TEXT_MODEL
 from raytune_reg.tasks import task_for
 from raytune_reg.training import probe_start
@@ -125,7 +125,8 @@ class Inputs:
             features = self.features(config, splits)
             if mirrors:
                 features = features.averaged_with(self.features(config, splits, mirrored=True))
-            return audit_labels(features.blocks, self.labels(splits), len(self.samples.classes))
+            groups, confirmed = (torch.from_numpy(self.samples.values(splits, name)) for name in ("group", "confirmed"))
+            return audit_labels(features.blocks, self.labels(splits), len(self.samples.classes), groups, confirmed)
 
         return self._cached(config, ("audit", splits, mirrors), run_audit)
 
@@ -174,13 +175,14 @@ class Inputs:
         model = self.model(config)
         held_out = 0 if "val" in splits else self.samples.count("val")
         labels, val_labels = self.labels(splits).numpy(), self.samples.labels("val")[:held_out]
+        confirmed = self.samples.values(splits, "confirmed")
         if views:
             features = self._feature_views(config, splits, views)
             val = self.features(config, ("val",)).final.numpy() if held_out else features[0, :0]
-            model, data = HeadOnly(model), TrialData(features, labels, val, val_labels)
+            model, data = HeadOnly(model), TrialData(features, labels, val, val_labels, confirmed)
         else:
             val = self.as_scored(config, "val")[:held_out]
-            data = TrialData(self.as_trained(config, splits), labels, val, val_labels)
+            data = TrialData(self.as_trained(config, splits), labels, val, val_labels, confirmed)
         if not config.needs_probe:
             return model, data
         final, posterior = self.features(config, splits).final, self.audit(config, splits).posterior
@@ -201,7 +203,5 @@ class Inputs:
 
 
 def load_inputs(config: Config, earlier: pa.Table | None = None) -> Inputs:
-    """Load the samples and inject any label noise. `earlier` is the samples table of a run that is being resumed."""
-    clean = load_samples(config.data, config.train.seed, earlier)
-    clean.refuse_unreadable()
-    return Inputs(config, inject_noise(clean, config.data.noise, config.train.seed))
+    """`earlier` is the samples table of a run that is being resumed."""
+    return Inputs(config, load_run_samples(config, earlier))

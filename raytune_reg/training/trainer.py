@@ -47,6 +47,8 @@ class TrialData:
     train_labels: Labels
     val: NDArray[Any]
     val_labels: Labels
+    confirmed: NDArray[np.bool_] | None = None
+    """Which train labels a person has confirmed or corrected."""
     memos: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What methods have computed from these images and want to reuse, for each model."""
     probe: Probe | None = None
