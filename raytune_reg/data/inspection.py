@@ -1,6 +1,9 @@
 """Summarizes a data set and finds its problems."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -14,10 +17,25 @@ _SPLITS = ["train", "val", "test"]
 _MAX_EXAMPLES = 10
 _MAX_CLASSES_SHOWN = 120
 
+DuplicateKind = Literal["identical", "similar"]
+"""Identical samples have the same bytes. Similar ones are near duplicates, such as a picture and a resized copy."""
+
+
+class DuplicatePair(NamedTuple):
+    """The first sample of a set of duplicates, and another one. The paths are those of the samples table."""
+
+    first: str
+    second: str
+    kind: DuplicateKind
+    first_label: str
+    second_label: str
+    first_split: str
+    second_split: str
+
 
 @dataclass(frozen=True)
 class Inspection:
-    """The result of `inspect`. Duplicates include both exact copies and near duplicates."""
+    """The result of `inspect`. Duplicates include both identical and similar samples."""
 
     counts: pd.DataFrame
     """The number of samples, with a row for each class and a column for each split."""
@@ -28,10 +46,16 @@ class Inspection:
     """Why each unreadable file could not be read, by path."""
     duplicates: int
     """The number of samples that duplicate another one."""
+    duplicate_pairs: list[DuplicatePair]
+    """Each of those samples with the first of its set. Pairs whose labels or splits differ come first."""
     conflicts: list[dict[str, str]]
     """The sets of duplicates that have different labels. Each maps paths to labels."""
+    conflict_kinds: list[DuplicateKind]
+    """For each conflict, "identical" if all of its samples are, and otherwise "similar"."""
     leaks: list[dict[str, str]]
     """The sets of duplicates that are in different splits. Each maps paths to splits."""
+    leak_kinds: list[DuplicateKind]
+    """The same for each leak."""
     lookalikes: list[str]
     """Classes whose names differ only in letter case, spaces or the way a number is written."""
     corrections: str | None
@@ -52,11 +76,12 @@ class Inspection:
 
     def warnings(self) -> list[str]:
         """Return one line for each kind of problem that was found."""
+        conflicts, leaks = _count_kinds(self.conflict_kinds), _count_kinds(self.leak_kinds)
         lines = {
             f"These count as different classes: {some_of(self.lookalikes, 6)}": self.lookalikes,
             f"Skipped {len(self.skipped):,} ({self._why_skipped}): {some_of(self.skipped, 3)}": self.skipped,
-            f"Sets of duplicates with different labels: {len(self.conflicts):,}": self.conflicts,
-            f"Sets of duplicates across your splits, which inflate the scores: {len(self.leaks):,}": self.leaks,
+            f"Sets of duplicates with different labels: {conflicts}": self.conflicts,
+            f"Sets of duplicates across your splits, which inflate the scores: {leaks}": self.leaks,
         }
         return [line for line, cases in lines.items() if cases]
 
@@ -67,8 +92,8 @@ class Inspection:
         sections = {
             f"Skipped ({self._why_skipped})": self.skipped,
             "Classes with nearly the same name": list(map(repr, self.lookalikes)),
-            "Duplicates with different labels": list(map(_describe_set, self.conflicts)),
-            "Duplicates across splits": list(map(_describe_set, self.leaks)),
+            "Duplicates with different labels": list(map(_describe_set, self.conflicts, self.conflict_kinds)),
+            "Duplicates across splits": list(map(_describe_set, self.leaks, self.leak_kinds)),
         }
         lines = [
             self.headline(),
@@ -76,7 +101,8 @@ class Inspection:
             self.counts.to_string(max_rows=_MAX_CLASSES_SHOWN, min_rows=_MAX_CLASSES_SHOWN),
             "",
         ]
-        lines += [f"Sizes: {sizes}", f"{self.noun.capitalize()} that duplicate another: {self.duplicates:,}"]
+        duplicates = _count_kinds(pair.kind for pair in self.duplicate_pairs)
+        lines += [f"Sizes: {sizes}", f"{self.noun.capitalize()} that duplicate another: {duplicates}"]
         for title, cases in sections.items():
             lines += [f"{title}: {len(cases):,}", *(f"  {case}" for case in cases[:_MAX_EXAMPLES])]
             if len(cases) > _MAX_EXAMPLES:
@@ -103,24 +129,54 @@ def inspect_samples(samples: Samples) -> Inspection:
     sizes = sides.quantile([0, 0.5, 1]).set_axis(["smallest", "median", "largest"])
     repeated = readable[readable.duplicated("duplicate_set", keep=False)]
 
-    def sets_that_differ_in(column: str) -> list[dict[str, str]]:
+    def sets_that_differ_in(column: str) -> tuple[list[dict[str, str]], list[DuplicateKind]]:
         mixed = repeated[repeated.groupby("duplicate_set")[column].transform("nunique") > 1]
         shown = mixed["path"] + (" " + mixed["text"].str[:40].map(repr) if samples.is_text and len(mixed) else "")
-        return [dict(zip(shown[rows.index], rows[column], strict=True)) for _, rows in mixed.groupby("duplicate_set")]
+        sets = mixed.groupby("duplicate_set")
+        values = [dict(zip(shown[rows.index], rows[column], strict=True)) for _, rows in sets]
+        return values, ["identical" if count == 1 else "similar" for count in sets["digest"].nunique()]
 
-    unreadable = dict(zip(broken["path"], broken["error"], strict=True))
-    repeats = int(repeated.duplicated("duplicate_set").sum())
-    conflicts, leaks = map(sets_that_differ_in, ["label", "split"])
+    pairs = _duplicate_pairs(repeated)
+    (conflicts, conflict_kinds), (leaks, leak_kinds) = map(sets_that_differ_in, ["label", "split"])
     names = pd.Series(samples.classes)
-    lookalikes = list(names[names.map(spreadsheet_key).duplicated(keep=False)])
     changes = f"your corrections changed {samples.relabelled:,} and dropped {samples.dropped:,}"
-    corrections = changes if samples.relabelled or samples.dropped else None
-    totals = {split: samples.count(split) for split in _SPLITS}
-    with_no_label = int((table["label"] == "").sum()) if samples.multi_label else None
-    found = unreadable, repeats, conflicts, leaks, lookalikes, corrections
-    return Inspection(counts, sizes, samples.skipped, *found, totals, samples.noun, with_no_label)
+    return Inspection(
+        counts=counts,
+        sizes=sizes,
+        skipped=samples.skipped,
+        unreadable=dict(zip(broken["path"], broken["error"], strict=True)),
+        duplicates=len(pairs),
+        duplicate_pairs=pairs,
+        conflicts=conflicts,
+        conflict_kinds=conflict_kinds,
+        leaks=leaks,
+        leak_kinds=leak_kinds,
+        lookalikes=list(names[names.map(spreadsheet_key).duplicated(keep=False)]),
+        corrections=changes if samples.relabelled or samples.dropped else None,
+        totals={split: samples.count(split) for split in _SPLITS},
+        noun=samples.noun,
+        with_no_label=int((table["label"] == "").sum()) if samples.multi_label else None,
+    )
 
 
-def _describe_set(values: dict[str, str]) -> str:
+def _duplicate_pairs(repeated: pd.DataFrame) -> list[DuplicatePair]:
+    pairs, firsts = [], dict[int, Any]()
+    for row in repeated[["duplicate_set", "path", "digest", "label", "split"]].itertuples():
+        if (first := firsts.setdefault(row.duplicate_set, row)) is not row:
+            kind: DuplicateKind = "identical" if first.digest == row.digest else "similar"
+            pairs.append(DuplicatePair(first.path, row.path, kind, first.label, row.label, first.split, row.split))
+    return sorted(
+        pairs, key=lambda pair: (pair.first_label == pair.second_label, pair.first_split == pair.second_split)
+    )
+
+
+def _count_kinds(kinds: Iterable[DuplicateKind]) -> str:
+    """Return a total with its parts, such as "3 (2 identical, 1 similar)"."""
+    counts = Counter(kinds)
+    parts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items()))
+    return f"{counts.total():,} ({parts})" if counts else "0"
+
+
+def _describe_set(values: dict[str, str], kind: DuplicateKind) -> str:
     shown = ", ".join(f"{path} ({value})" for path, value in list(values.items())[:4])
-    return f"{shown}, …" if len(values) > 4 else shown
+    return f"{kind}: {shown}, …" if len(values) > 4 else f"{kind}: {shown}"
