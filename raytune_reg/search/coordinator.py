@@ -53,7 +53,7 @@ class Coordinator:
         self._inputs, self._clock = inputs, clock
         self._proposer = Proposer(space, self.history, partial(onsets.acted_params, space))
         self._pacer = Pacer(deadline, clock)
-        self._tree = Tree(space, self.history, self._pacer)
+        self._tree = Tree(space, self.history, self._pacer, run.can_resume_from)
         self._sharing = PrefixSharing(self.history, self._tree.likely_configs)
         self._scheduler = Scheduler(space, self.history, pruning.Pruner(self.history, self.settings), self._pacer)
         self._restarts: Counter[int] = Counter()
@@ -201,7 +201,7 @@ class Coordinator:
         if self.running or self.history.halted or self.jobs_left:
             return
         waiting = self._waiting()
-        if self.space.is_open_ended and all(trial.number for trial in waiting):  # a resume may finish the default
+        if self.space.is_open_ended and not (waiting and self._scheduler.is_default_cut_short()):
             for trial in waiting:
                 self._record(TrialEnded(trial=trial.number, status="pruned", reason=OUT_OF_TIME))
         elif waiting or len(self.history.trials) < self._proposer.trial_limit:

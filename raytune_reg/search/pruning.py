@@ -39,10 +39,13 @@ class Pruner:
         earlier = epoch - patience
         if not self._settings.prune or epoch <= (self._settings.grace_epochs or 0):
             return False
-        if earlier < max(1, _last_helpful_decay(trial.train) - 1):
+        if not self.has_had_its_chance(trial, earlier + 1):
             return False
-        gained = best_score(trial, epoch) >= best_score(trial, earlier) + _LEAST_GAIN
-        return not gained and earlier >= max(filter(None, self._onsets(trial).values()), default=1) - 1
+        return best_score(trial, epoch) < best_score(trial, earlier) + _LEAST_GAIN
+
+    def has_had_its_chance(self, trial: Trial, epoch: int) -> bool:
+        """Whether all its settings have started to act, and its learning rate has fallen, by that epoch."""
+        return epoch >= max(2, _last_helpful_decay(trial.train), *filter(None, self._onsets(trial).values()))
 
     def is_at_rung(self, trial: Trial) -> bool:
         return len(trial.epochs) in self.rungs(trial)

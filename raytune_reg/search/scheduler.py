@@ -26,13 +26,13 @@ _MOST_LAG = 3
 class Scheduler:
     """Runs the trials that lag behind first, so that few epochs go into a trial before its rivals are known.
 
-    Under a deadline the best trial is brought to the end of its schedule. Once it has flattened it pauses for as
-    long as there is time to look for a better one.
+    Under a deadline the best trial is brought to the end of its schedule. Once it has flattened or is half done, it
+    pauses for as long as there is time to look for a better one.
     """
 
     def __init__(self, space: Space, history: History, pruner: Pruner, pacer: Pacer) -> None:
         self._history, self._pruner, self._pacer = history, pruner, pacer
-        self._epochs = space.default.train.epochs
+        self._epochs, self._is_open_ended = space.default.train.epochs, space.is_open_ended
         # A data-parallel trial takes long to start again, so it keeps its workers.
         self._takes_turns = space.default.search.prune and space.default.search.workers_per_trial == 1
         # Both look at every trial, and change only with the history.
@@ -53,6 +53,11 @@ class Scheduler:
         if self._pruner.has_flattened(trial) and not (self._pacer.has_deadline and trial is self.best()):
             return TrialEnded(trial=trial.number, status="complete", reason=STOPPED_IMPROVING)
         return None
+
+    def is_default_cut_short(self) -> bool:
+        """Whether the default config is open, and has not come far enough to be a fair baseline."""
+        default = self._history.trials[0]
+        return not (default.end or self._pruner.has_had_its_chance(default, len(default.epochs)))
 
     def has_time_for_new_trial(self, shared_epochs: int) -> bool:
         return self._pacer.may_explore(shared_epochs, self._epochs)
@@ -84,7 +89,10 @@ class Scheduler:
         if not new or not self._takes_turns or self._is_urgent(trial):
             return False
         if new.shared_epochs is None:
-            return self._pruner.has_flattened(trial)
+            # The last stretch of a budget is too short for a new trial, so second halves are saved for it.
+            is_half_done = self._is_open_ended and 2 * len(trial.epochs) >= trial.planned_epochs
+            can_wait = is_half_done and self._pruner.has_had_its_chance(trial, len(trial.epochs))
+            return can_wait or self._pruner.has_flattened(trial)
         # A trial that cannot be judged yet says nothing about the new one, so it goes on.
         return len(trial.epochs) > new.shared_epochs and self._pruner.has_reached_a_rung(trial)
 

@@ -6,7 +6,7 @@ that setting. The sampler proposes the remaining trials, as trunks and branches 
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -27,8 +27,8 @@ _RANDOM_CONFIGS, _RANDOM_TRUNKS = 200, 12
 
 
 class Tree:
-    def __init__(self, space: Space, history: History, pacer: Pacer) -> None:
-        self._space, self._history, self._pacer = space, history, pacer
+    def __init__(self, space: Space, history: History, pacer: Pacer, can_resume_from: Callable[[str], bool]) -> None:
+        self._space, self._history, self._pacer, self._can_resume_from = space, history, pacer, can_resume_from
         settings = space.default.search
         self._enabled = settings.prune and not settings.stages and space.trials > 1
         self._late = onsets.late_dimensions(space) if self._enabled and settings.share_epochs else set()
@@ -100,10 +100,12 @@ class Tree:
             return False
         curve = onsets.forecast_curve(None, trials[0], config.train.epochs)
         shared = {trial: onsets.common_epochs(config, trial.config, curve[: len(trial.epochs)]) for trial in trials}
-        # The pruner will measure it against its closest relative, but only the leader's checkpoints are kept.
+        # The pruner will measure it against its closest relative, but it must start from a checkpoint that was kept.
         relative = max(trials, key=lambda trial: (shared[trial], trial is leader))
         epochs = departure(config, relative.config, curve)
-        if not epochs or epochs[1] - shared[leader] > max(_QUICK_EPOCHS, len(trials) // _TRIALS_PER_SLOWER_EPOCH):
+        on_path = {epoch.checkpoint: epoch.epoch for trial in trials for epoch in trial.epochs[: shared[trial]]}
+        start = max((epoch for checkpoint, epoch in on_path.items() if self._can_resume_from(checkpoint)), default=0)
+        if not epochs or epochs[1] - start > max(_QUICK_EPOCHS, len(trials) // _TRIALS_PER_SLOWER_EPOCH):
             return False
         return self._trains_differently(point)
 
