@@ -1,8 +1,9 @@
-"""Opens every image file once, to find its digest, its size, its duplicates and whether it can be read."""
+"""Opens every image file, to find its digest, its size, its duplicates and whether it can be read."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,10 +13,14 @@ from PIL import Image
 from pyarrow import feather
 
 from raytune_reg.data import cache, cached_rows, duplicates
+from raytune_reg.data.images import comparison
 from raytune_reg.data.images.image_files import describe_read_error, open_image
 from raytune_reg.data.images.parallel import map_chunks
+from raytune_reg.errors import UserError
 
-_KIND = "image-survey"
+_KIND, _DETAILS_KIND = "image-survey", "image-details"
+_MATCHING_VERSION = 2
+"""Increase this when duplicates are matched differently, so that cached sets are not reused."""
 _SCHEMA = pa.schema({"digest": pa.string(), "width": pa.int32(), "height": pa.int32(), "error": pa.string()})
 
 _Row = tuple[str, int, int, str | None, duplicates.Signatures]
@@ -37,13 +42,14 @@ def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
         keys = list(map(cache.fingerprint, versions))
         digests, widths, heights, errors, signatures = zip(*cached_rows.get(_KIND, keys, _load, read), strict=True)
         table, stacked = pa.table([digests, widths, heights, errors], schema=_SCHEMA), np.array(signatures)
+        compare = partial(_compare, files, digests, np.minimum(widths, heights).tolist())
         # Zero signatures match nothing, which leaves only the exact copies.
-        sets = duplicates.find_duplicates(stacked if near else np.zeros_like(stacked), digests)
+        sets = duplicates.find_duplicates(stacked if near else np.zeros_like(stacked), digests, compare)
         feather.write_feather(table.append_column("duplicate_set", pa.array(sets)), folder / "survey.arrow")
         np.save(folder / "signatures.npy", stacked)
         cached_rows.save_keys(folder, ("" if error else key for key, error in zip(keys, errors, strict=True)))
 
-    folder = cache.entry(_KIND, (near, versions), build)
+    folder = cache.entry(_KIND, (_MATCHING_VERSION, near, versions), build)
     table = feather.read_table(folder / "survey.arrow", memory_map=False)
     if table["error"].null_count < len(table):
         cache.invalidate(folder)  # the error may be temporary, or the user may install a missing decoder
@@ -86,3 +92,36 @@ def _read_files(files: Sequence[str]) -> list[_Row]:
         except Exception as error:
             rows.append(("", 0, 0, describe_read_error(error, path)))
     return [(*row, signature) for row, signature in zip(rows, duplicates.signatures(thumbnails), strict=True)]
+
+
+def _compare(
+    files: Sequence[str], digests: Sequence[str], sides: Sequence[int], rows: list[int]
+) -> Callable[[int, int], float]:
+    """Return a function that says how much two of these rows differ. Their details are cached by digest."""
+    keys = [digests[row] for row in rows]
+
+    def read(positions: list[int]) -> Iterator[comparison.Detail]:
+        return chain.from_iterable(map_chunks(_read_details, [files[rows[each]] for each in positions], "Reading"))
+
+    def build(folder: Path) -> None:
+        with (folder / "details.bin").open("wb") as file:
+            file.writelines(detail.tobytes() for detail in cached_rows.get(_DETAILS_KIND, keys, _load_details, read))
+        cached_rows.save_keys(folder, keys)
+
+    details = dict(zip(rows, _load_details(cache.entry(_DETAILS_KIND, keys, build)), strict=True))
+    return lambda one, other: comparison.difference(details[one], details[other], min(sides[one], sides[other]))
+
+
+def _load_details(folder: Path) -> Iterator[comparison.Detail]:
+    stored = np.memmap(folder / "details.bin", np.uint8, "r")
+    return iter(np.asarray(stored).reshape(-1, 2, comparison.SIDE, comparison.SIDE))
+
+
+def _read_details(files: Sequence[str]) -> list[comparison.Detail]:
+    details = []
+    for path in files:
+        try:
+            details.append(comparison.detail(open_image(path, 4 * comparison.SIDE)))
+        except OSError as error:  # it has changed since it was first read
+            raise UserError(f"{path}: {describe_read_error(error, path)}") from None
+    return details
