@@ -38,6 +38,23 @@ def test_differences_are_paired_and_no_winner_is_named_across_zero():
     assert "| 70.0 ± 20.0 " in score_tables.markdown(table, score_tables.Layout())
 
 
+def test_a_few_equal_differences_give_no_interval_and_no_winner():
+    table = summary_of(a=[0.5, 0.7], b=[0.55, 0.75])
+    assert (table.verdict[1], table.loc[1, ["low", "high"]].isna().all()) == ("too few seeds", True)
+    assert summary_of(a=[0.5] * 6, b=[1.0] * 6).verdict[1] == "better"
+
+
+def test_a_space_trains_on_val_only_if_all_do_or_its_row_asks(data):
+    def refits(*spaces, experiment=None, **overrides):
+        cells = plan_cells(spaces, experiment, [0.4], 1, {"data.path": data} | overrides)
+        return [bool(finish and finish.use_val) for finish in (cell.space.default.search.finish for cell in cells)]
+
+    assert refits("finetune", "auto") == [False, False]
+    assert refits("finetune", "auto", **{"search.finish.use_val": True}) == [True, True]
+    rows = {name: {"space": "auto", "set": {"search.finish.use_val": name == "with"}} for name in ("with", "without")}
+    assert refits(experiment={"spaces": rows}) == [True, False]
+
+
 def test_names_stay_text_in_markdown():
     assert r"a\|\<b>" in score_tables.markdown(summary_of(**{"a|<b>": [0.5]}), score_tables.Layout())
 

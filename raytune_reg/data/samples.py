@@ -1,7 +1,6 @@
 """The table of a run's samples: each image or text, with its label and split."""
 
 import hashlib
-import itertools
 import os
 import textwrap
 from collections import defaultdict
@@ -21,14 +20,15 @@ from raytune_reg.data.images.survey import survey
 from raytune_reg.data.label_sets import Labels
 from raytune_reg.data.listing import Listing
 from raytune_reg.data.sources import resolver
-from raytune_reg.data.splitting import UNUSED, cut_splits
-from raytune_reg.data.tables.corrections import corrected_labels
+from raytune_reg.data.splitting import UNUSED, Mask, cut_splits
+from raytune_reg.data.tables import corrections
 from raytune_reg.errors import UserError, did_you_mean, some_of
 from raytune_reg.settings import DataSettings
 
 MAX_CLASSES = 10_000
 _STORED_COLUMNS = ["path", "label", "split", "digest"]
 _MULTI_LABEL = b"raytune_reg.multi_label"
+_CORRECTS_NOISE = b"raytune_reg.corrects_noise"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Samples:
     root: Path
     classes: list[str]
     table: pa.Table
-    """The columns are path, label, split, those of the survey, `confirmed`, `group` (which duplicates share) and `id`."""
+    """Its columns: path, label, split, the survey's, `confirmed`, `group` (which duplicates share) and `id`."""
     skipped: list[str]
     true_train_labels: Labels
     """The train labels before any noise was injected. Only reports may use them."""
@@ -45,6 +45,16 @@ class Samples:
     """The number of labels that the user's corrections changed."""
     dropped: int = 0
     """The number of samples that the user's corrections dropped."""
+    corrects_noise: bool = False
+    """Whether the corrections were applied to labels that already had injected noise."""
+    seen_digests: frozenset[str] = frozenset()
+    """The digests of all that the starting model has trained on, if it comes from an earlier run."""
+
+    @property
+    def already_trained_on(self) -> dict[str, int]:
+        """How many val and test samples the starting model has trained on. A split with none has no entry."""
+        counts = {split: int(self.seen(split).sum()) for split in ("val", "test")}
+        return {split: count for split, count in counts.items() if count}
 
     @property
     def is_text(self) -> bool:
@@ -57,8 +67,14 @@ class Samples:
     def stored(self) -> pa.Table:
         """Return the columns that are saved in a run's folder."""
         extra = ["text", "id"] if self.is_text else ["id"]
-        table = self.table.select(_STORED_COLUMNS + extra)
-        return table.replace_schema_metadata({_MULTI_LABEL: b"true"} if self.multi_label else None)
+        table = self.table.select([*_STORED_COLUMNS, *extra, "confirmed"])
+        flags = {_MULTI_LABEL: self.multi_label, _CORRECTS_NOISE: self.corrects_noise}
+        return table.replace_schema_metadata({key: b"true" for key in flags if flags[key]} or None)
+
+    def seen(self, split: str) -> Mask:
+        """Mark the samples of a split that the starting model has trained on, with their duplicates and groups."""
+        marks = _in_seen_groups(self.table, self.table["group"].to_numpy(), self.seen_digests)
+        return marks[self.table["split"].to_numpy() == split]
 
     def count(self, split: str) -> int:
         return len(self.column(split, "split"))
@@ -81,10 +97,12 @@ class Samples:
         return pa.concat_tables(self.table.filter(pc.field("split") == split) for split in splits)
 
     def with_labels(self, split: str, labels: Labels) -> "Samples":
+        """Return a copy with other labels in this split, none of them confirmed."""
         names = pa.array(label_sets.decode(labels, self.classes), pa.string())
         rows = pc.equal(self.table["split"], split).combine_chunks()
         column = pc.replace_with_mask(self.table["label"], rows, names)
-        return replace(self, table=self.table.set_column(1, "label", column))
+        confirmed = pc.and_not(self.table["confirmed"], rows)
+        return replace(self, table=_with_columns(self.table, label=column, confirmed=confirmed))
 
     def decode(self, splits: Sequence[str], view: decoding.View) -> decoding.Decoded:
         digests = [digest for split in splits for digest in self.column(split, "digest").to_pylist()]
@@ -103,18 +121,26 @@ class Samples:
         decoding.refuse_unreadable(full_paths(self.root, used["path"].to_pylist()), used["error"].to_pylist())
 
 
-def load_samples(settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
+def load_samples(
+    settings: DataSettings, seed: int, earlier: pa.Table | None = None, seen: frozenset[str] = frozenset()
+) -> Samples:
     """List the data source and build its table of samples.
 
     A resumed run passes its stored table as `earlier`. It then keeps its task (single-label or multi-label) and, if the
-    paths are the same, its splits.
+    paths are the same, its splits. `seen` has the digests that the starting model has trained on.
     """
     if earlier and settings.multi_label is None:
         settings = settings.model_copy(update={"multi_label": _MULTI_LABEL in (earlier.schema.metadata or {})})
-    return samples_of(resolver.list_source(settings), settings, seed, earlier)
+    return samples_of(resolver.list_source(settings), settings, seed, earlier, seen)
 
 
-def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.Table | None = None) -> Samples:
+def samples_of(
+    listing: Listing,
+    settings: DataSettings,
+    seed: int,
+    earlier: pa.Table | None = None,
+    seen: frozenset[str] = frozenset(),
+) -> Samples:
     """Survey a listing's files, cut the missing splits and apply the user's corrections."""
     source, paths, classes = settings.path or listing.root, [file.path for file in listing.files], listing.classes()
     if not 2 <= len(classes) <= MAX_CLASSES:
@@ -134,23 +160,53 @@ def samples_of(listing: Listing, settings: DataSettings, seed: int, earlier: pa.
     else:
         given = np.array([file.split or "train" for file in listing.files], dtype=object)
         labels = label_sets.encode(pa.array(names, pa.string()), classes, listing.multi_label)
-        splits = cut_splits(given, label_sets.strata(labels), groups, settings, seed)
+        strata, in_seen_groups = label_sets.strata(labels), _in_seen_groups(table, groups, seen)
+        splits = cut_splits(given, strata, groups, in_seen_groups, settings, seed)
 
-    relabelled, dropped = 0, 0
-    if settings.corrections:  # applied after splitting, so that corrections do not change the splits
-        corrected = corrected_labels(settings.corrections, paths, names, listing.multi_label)
-        relabelled = sum(new not in (None, old) for new, old in zip(corrected, names, strict=True))
-        names = [old if new is None else new for new, old in zip(corrected, names, strict=True)]
-        dropped, splits = corrected.count(None), np.where([new is None for new in corrected], UNUSED, splits)
-        classes = label_sets.classes_in(itertools.compress(names, splits != UNUSED), listing.multi_label)
-        if len(label_sets.classes_in(itertools.compress(names, splits == "train"), listing.multi_label)) < 2:
-            raise UserError(f"{settings.corrections[-1]}: leaves fewer than two classes to train on.")
     for position, column in enumerate([paths, names, splits.tolist()]):
         table = table.add_column(position, _STORED_COLUMNS[position], pa.array(column, pa.string()))
     table = table.append_column("confirmed", pa.array(np.zeros(len(paths), bool)))
     table = with_ids(table.append_column("group", pa.array(groups))).combine_chunks()
     truth = label_sets.encode(table["label"].filter(splits == "train"), classes, listing.multi_label)
-    return Samples(listing.root, classes, table, listing.skipped, truth, listing.multi_label, relabelled, dropped)
+    samples = Samples(listing.root, classes, table, listing.skipped, truth, listing.multi_label, seen_digests=seen)
+    return with_corrections(samples, settings.corrections) if settings.corrections else samples
+
+
+def with_corrections(samples: Samples, files: Sequence[str]) -> Samples:
+    """Apply the user's corrections. The splits are already cut, so a correction never moves another sample."""
+    table, multi_label = samples.table, samples.multi_label
+    given, splits = table["label"].to_numpy(), table["split"].to_numpy()
+    decisions = corrections.apply_files(files, table["path"].to_pylist(), given.tolist(), multi_label)
+    typed, confirmed = np.array([each.label for each in decisions], object), [each.confirmed for each in decisions]
+    dropped = np.array([label is None for label in typed])
+    labels, truth = np.where(dropped, given, typed), given.copy()
+    truth[splits == "train"] = label_sets.decode(samples.true_train_labels, samples.classes)
+    splits = np.where(dropped, UNUSED, splits)
+    truth = np.where(labels != given, labels, truth)[splits == "train"]
+    if len(label_sets.classes_in(labels[splits == "train"], multi_label)) < 2:
+        raise UserError(f"{files[-1]}: leaves fewer than two classes to train on.")
+    classes = label_sets.classes_in([*labels[splits != UNUSED], *truth], multi_label)
+    return replace(
+        samples,
+        classes=classes,
+        table=_with_columns(table, label=pa.array(labels), split=pa.array(splits), confirmed=pa.array(confirmed)),
+        true_train_labels=label_sets.encode(pa.array(truth), classes, multi_label),
+        relabelled=int((labels != given).sum()),
+        dropped=int(dropped.sum()),
+    )
+
+
+def has_corrected_noise(stored: pa.Table) -> bool:
+    """Return `Samples.corrects_noise` of the run that stored this table."""
+    return _CORRECTS_NOISE in (stored.schema.metadata or {})
+
+
+def _with_columns(table: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return pa.table({name: columns.get(name, table[name]) for name in table.column_names}, schema=table.schema)
+
+
+def _in_seen_groups(table: pa.Table, groups: NDArray[np.int64], seen: frozenset[str]) -> Mask:
+    return np.isin(groups, groups[pc.is_in(table["digest"], pa.array(list(seen), pa.string())).to_numpy()])
 
 
 def with_ids(table: pa.Table) -> pa.Table:

@@ -9,20 +9,26 @@ from raytune_reg.errors import UserError
 from raytune_reg.settings import DataSettings
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Splits = NDArray[np.object_]
 
 UNUSED = "unused"
 
 
-def cut_splits(given: Splits, labels: Indices, groups: Indices, settings: DataSettings, seed: int) -> Splits:
-    """Return each row's split, keeping every group within one split. Rows left out are marked `UNUSED`."""
+def cut_splits(
+    given: Splits, labels: Indices, groups: Indices, seen: Mask, settings: DataSettings, seed: int
+) -> Splits:
+    """Return each row's split, keeping every group within one split. Rows left out are marked `UNUSED`.
+
+    `seen` marks the groups' rows that the starting model has trained on. They are held out only as a last resort.
+    """
     splits, sizes = given.copy(), settings.per_class
     # Separate random streams, so that changing one setting does not change the other draws.
     test_rng, val_rng, size_rng = np.random.default_rng(seed).spawn(3)
     for split, fraction, rng in (("test", settings.test_fraction, test_rng), ("val", settings.val_fraction, val_rng)):
         if (fraction or sizes) and split not in splits:
             amount = _fixed(getattr(sizes, split)) if sizes else _fraction(fraction)
-            splits[_hold_out(np.flatnonzero(splits == "train"), labels, groups, amount, rng)] = split
+            splits[_hold_out(np.flatnonzero(splits == "train"), labels, groups, seen, amount, rng)] = split
             if split not in splits:
                 raise UserError(
                     f"{settings.path}: too few different images or groups to cut a {split} split from. "
@@ -50,19 +56,20 @@ def _fraction(fraction: float) -> Callable[[int], int]:
 
 
 def _hold_out(
-    rows: Indices, labels: Indices, groups: Indices, amount: Callable[[int], int], rng: np.random.Generator
+    rows: Indices, labels: Indices, groups: Indices, seen: Mask, amount: Callable[[int], int], rng: np.random.Generator
 ) -> Indices:
     """Choose whole groups to hold out: about `amount(class size)` rows of each class, but never its last group.
 
-    A group counts toward the class of its first row.
+    A group counts toward the class of its first row. A class gives seen groups only if it has no others.
     """
     firsts = rng.permutation(rows[np.sort(np.unique(groups[rows], return_index=True)[1])])
     sizes = np.bincount(groups[rows])
     chosen = []
     for members in _by_label(firsts, labels):
-        counts = sizes[groups[members]]
-        wanted = amount(int(counts.sum()))
-        small_enough = members[counts <= max(2 * wanted, counts.min())]
+        wanted = amount(int(sizes[groups[members]].sum()))
+        candidates = members if seen[members].all() else members[~seen[members]]
+        counts = sizes[groups[candidates]]
+        small_enough = candidates[counts <= max(2 * wanted, counts.min())]
         needed = np.searchsorted(sizes[groups[small_enough]].cumsum(), wanted) + 1
         chosen.append(small_enough[: min(needed, len(members) - 1)])
     taken = np.isin(groups[rows], groups[np.concatenate(chosen)])

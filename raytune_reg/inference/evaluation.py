@@ -13,9 +13,10 @@ from raytune_reg.data.sources import resolver
 from raytune_reg.errors import UserError, some_of
 from raytune_reg.inference.logits import load_for_inference, logits_in_chunks
 from raytune_reg.models.classifier import TextClassifier
+from raytune_reg.runs.lineage import seen_by_model
 from raytune_reg.runs.run_folder import stored_samples
 from raytune_reg.runs.store import Store
-from raytune_reg.runs.summary import Summary, read_summary
+from raytune_reg.runs.summary import read_summary
 from raytune_reg.settings import DataSettings
 from raytune_reg.tasks import metrics
 
@@ -33,7 +34,7 @@ class Evaluation:
     """The mean of the classes' AUROCs."""
     images: int
     trained_on: int
-    """How many of them are copies of the run's training images."""
+    """How many of them are copies of images that this run, or a run that it started from, trained on."""
     split: str | None
     """Which split was scored, where the data has splits."""
     class_accuracy: dict[str, float]
@@ -77,7 +78,7 @@ def evaluate_source(run: Store, settings: DataSettings, split: str | None) -> Ev
     noun = "texts" if isinstance(model, TextClassifier) else "images"
     if listing.is_text != (noun == "texts"):
         raise UserError(f"{settings.path}: holds no {noun}, which is what this model reads.")
-    listing, trained_on = _match_to_run(listing, run, summary, own)
+    listing, trained_on = _match_to_run(listing, run, own)
     present = {file.split for file in listing.files}
     if split and split not in present:
         raise UserError(f"{settings.path}: has no '{split}' split.")
@@ -110,25 +111,26 @@ def _contents(listing: Listing) -> list[str]:
     return samples.full_paths(listing.root, [file.path for file in listing.files])
 
 
-def _match_to_run(listing: Listing, run: Store, summary: Summary | None, own: DataSettings) -> tuple[Listing, set[str]]:
+def _match_to_run(listing: Listing, run: Store, own: DataSettings) -> tuple[Listing, set[str]]:
     """Return the listing, and the paths in it that the model was trained on.
 
     If the listing is the run's own data, it gets the run's splits and corrections.
     """
-    stored, files = stored_samples(run), listing.files
-    if not stored:
+    stored, seen, files = stored_samples(run), seen_by_model(run), listing.files
+    if not (stored or seen):
         return listing, set()
+    found = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
+    digests = dict(zip((file.path for file in files), found, strict=True))
+    trained_on = {path for path, digest in digests.items() if digest in seen}
+    if not stored:
+        return listing, trained_on
     known = stored.to_pydict()
     rows = list(zip(known["path"], known["digest"], known["split"], strict=True))
     by_digest, by_both = {digest: split for _, digest, split in rows}, {row[:2]: row[2] for row in rows}
-    found = map(texts.digest, _contents(listing)) if listing.is_text else survey.digests(_contents(listing))
-    digests = dict(zip((file.path for file in files), found, strict=True))
     in_run = {path: by_both.get((path, digest)) or by_digest.get(digest) for path, digest in digests.items()}
     if all(in_run.values()) and "train" in in_run.values():
         files = [file._replace(split=in_run[file.path]) if file.split in (None, "train") else file for file in files]
         if own.corrections and known["path"] == list(in_run):
             corrected = zip(files, known["label"], known["split"], strict=True)
             files = [file._replace(label=label, split=split) for file, label, split in corrected]
-    seen = ("train", "val") if summary and summary["trained_on_val"] else ("train",)
-    trained = {digest for _, digest, split in rows if split in seen}
-    return replace(listing, files=files), {path for path, digest in digests.items() if digest in trained}
+    return replace(listing, files=files), trained_on

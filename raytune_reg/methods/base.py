@@ -84,7 +84,7 @@ class Method(nn.Module):
         self.settings = settings
 
     def start_epoch(self, epoch: int) -> None:
-        """Prepare for an epoch. Epochs count from 1."""
+        """Prepare for an epoch. Epochs count from 1, and a refit's go on from the winner's best epoch."""
 
     def lr_factors(self) -> dict[str, float]:
         """Return factors on the coming epoch's learning rate, keyed by parameter name in the timm model."""
@@ -94,6 +94,8 @@ class Method(nn.Module):
         """Return the batch with new targets or weights.
 
         This runs without gradients. Every worker sees the whole batch, so all workers keep the same state.
+        An image whose label a person has confirmed comes with logits that agree with it. Its target cannot be
+        changed, nor its weight lowered.
         """
         return batch
 

@@ -25,6 +25,7 @@ from raytune_reg.settings import FinishSettings, SearchSettings
 Listener = Callable[[Event, History], None]
 
 SAMPLES = "samples.parquet"
+SEEN_BY_START = "seen_by_start.parquet"
 TRIALS = "trials.parquet"
 _TABLE_SECONDS = 0.5
 _MAY_CHANGE_ON_RESUME = ("search.", "data.path.", "data.image_folder.", "train.device.")
@@ -135,6 +136,10 @@ def open_run(
         store.child(folder).delete_partial_files()
     run.record(RunOpened(time=started, space=tree, start_digest=start_digest))
     store.write(SAMPLES, tables.to_parquet(table))
+    if not run.history.trials:  # a command that never got to a trial may have named another model
+        store.delete(SEEN_BY_START)
+    if samples.seen_digests and not store.exists(SEEN_BY_START):  # the earlier run may be moved or deleted later
+        store.write(SEEN_BY_START, tables.to_parquet(pa.table({"digest": sorted(samples.seen_digests)})))
     return run
 
 
@@ -199,9 +204,15 @@ def _flatten(node: Any, key: str) -> Iterator[tuple[str, Any]]:
 
 def check_same_samples(store: Store, now: pa.Table, refusal: str) -> None:
     before = upgrade_samples(tables.from_parquet(store.read(SAMPLES)))
+    if "confirmed" not in before.column_names:  # an earlier release did not record it
+        now = now.drop_columns("confirmed")
     if before.equals(now):
         return
     old, new = (dict(zip(t["path"].to_pylist(), t["digest"].to_pylist(), strict=True)) for t in (before, now))
     changed = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
-    detail = f"added, removed or edited: {some_of(changed)}" if changed else "the splits or labels differ"
+    detail = (
+        f"added, removed or edited: {some_of(changed)}"
+        if changed
+        else "the splits or labels differ, or which labels are confirmed"
+    )
     raise UserError(f"{store.address}: {refusal}; {detail}.")

@@ -27,11 +27,15 @@ class Lineup(Settings):
     """A space or a `Row` for each name in the table."""
     set: dict[str, Any] = Field(default={})
 
+    def row(self, name: str) -> Row:
+        entry = self.spaces[name]
+        return validate(Row, entry if isinstance(entry, dict) else {"space": entry}, f"spaces.{name}.")
+
     def load(self, overrides: dict[str, Any]) -> dict[str, Space]:
         """Load each space. A row's keys take precedence over the file's, and the overrides over both."""
         loaded = {}
-        for name, entry in self.spaces.items():
-            row = validate(Row, entry if isinstance(entry, dict) else {"space": entry}, f"spaces.{name}.")
+        for name in self.spaces:
+            row = self.row(name)
             loaded[name] = load_space(row.space, {**self.set, **row.set, **overrides})
         return loaded
 

@@ -5,6 +5,9 @@ import math
 import pandas as pd
 from scipy import stats
 
+_ENOUGH_TIES = 6
+"""How many equal values show that there is no spread. Six of one sign are the fewest that pass a sign test at 5%."""
+
 
 def summarize(cells: pd.DataFrame, spaces: list[str], noises: list[str], metric: str = "accuracy") -> pd.DataFrame:
     """Return a row for each noise setting and space, from a row for each run."""
@@ -29,7 +32,7 @@ def paired(scores: pd.Series, reference: pd.Series | None, unit: str) -> dict[st
     mean, half_width = differences.mean(), margin(differences)
     if reference is None:
         verdict = "reference"
-    elif math.isnan(half_width):
+    elif math.isnan(half_width) and (len(differences) < 2 or differences.any()):
         verdict = f"too few {unit}"
     elif abs(mean) > half_width:
         verdict = "better" if mean > 0 else "worse"
@@ -39,5 +42,8 @@ def paired(scores: pd.Series, reference: pd.Series | None, unit: str) -> dict[st
 
 
 def margin(values: pd.Series) -> float:
-    """Return half the width of Student's 95% interval for the mean."""
-    return stats.t.ppf(0.975, len(values) - 1) * values.sem() if len(values) > 1 else math.nan
+    """Return half the width of Student's 95% interval for the mean, or NaN if the values cannot give one."""
+    # Scores on a small test split take few values, so a few of them are often equal by chance.
+    if len(values) < 2 or (len(values) < _ENOUGH_TIES and values.std() < 1e-6):
+        return math.nan
+    return stats.t.ppf(0.975, len(values) - 1) * values.sem()

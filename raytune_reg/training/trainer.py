@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -32,10 +33,23 @@ from raytune_reg.training.ranks import Ranks
 DIVERGED = "diverged: the loss or the weights are no longer finite; try a lower train.lr"
 MARGINS = "training.margins"
 """The name under which each training label's summed margin is stored beside the weights."""
+NEW_LABELS = "training.new_labels"
+"""The name under which a method's corrections are stored there: a class for each training image, or -1 for none."""
 
 
 class Diverged(ArithmeticError):
     pass
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """An earlier trial to go on from. Methods are set up before its weights are loaded, and so keep their anchors."""
+
+    weights: dict[str, Tensor]
+    epochs: int
+    """How many epochs it trained for. The methods' schedules go on from there."""
+    new_labels: Tensor | None = None
+    """Its `NEW_LABELS`. Its training images are the first of this trial's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +68,7 @@ class TrialData:
     probe: Probe | None = None
     val_posterior: Tensor | None = None
     """The audit's probability of each true class for each val image, if the search selects by it."""
+    warm_start: WarmStart | None = None
 
     def by_file_name(self) -> "TrialData":
         """Return a copy to pickle for a process on this machine, which then maps the same cache files."""
@@ -95,8 +110,19 @@ class Trainer:
         labels = torch.tensor(data.train_labels, device=ranks.device)
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
         trusted = start.task.likeliest_labels(torch.tensor(data.probe.posterior)).to(labels) if data.probe else labels
-        setup = Setup(self.model, trusted, settings, self.batches.plain, memo, data.probe)
-        self.objective = Objective(config, setup, ranks, bf16, given=labels)
+        warm = data.warm_start
+        self.earlier_epochs = warm.epochs if warm else 0
+        if warm and warm.new_labels is not None:
+            new = F.pad(warm.new_labels.to(labels), (0, len(labels) - len(warm.new_labels)), value=-1)
+            trusted = torch.where(new < 0, trusted, new)
+        schedule = settings.model_copy(update={"epochs": self.earlier_epochs + settings.epochs})
+        setup = Setup(self.model, trusted, schedule, self.batches.plain, memo, data.probe)
+        confirmed = None
+        if data.confirmed is not None and data.confirmed.any():
+            confirmed = torch.tensor(data.confirmed, device=ranks.device)
+        self.objective = Objective(config, setup, ranks, bf16, given=labels, confirmed=confirmed)
+        if warm:
+            self.model.net.load_state_dict(warm.weights, strict=False)
         self.batch_norms = batch_norm.BatchNorms(self.model, ranks, self.batch_size, settings.freeze_batch_norm)
         self.parameters = [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
         graphed = settings.cuda_graph and ranks.device.type == "cuda" and ranks.size == 1
@@ -147,7 +173,10 @@ class Trainer:
 
     def result(self) -> dict[str, Tensor]:
         """Return what is kept of a trial's best epoch."""
-        return self.weights() | {MARGINS: self.objective.margins}
+        result = self.weights() | {MARGINS: self.objective.margins}
+        if (labels := self.objective.current_labels()) is not None and not self.model.task.multi_label:
+            result[NEW_LABELS] = torch.where(labels == self.objective.labels, -1, labels)
+        return result
 
     def progress(self) -> dict[str, Tensor]:
         """Return what an exact resume needs beside the weights."""
@@ -177,7 +206,7 @@ class Trainer:
         decayed = optimizers.layer_decay_factors(self.model.net, self.settings.layer_decay)
         factors = {parameter: decayed.get(parameter, 1.0) for parameter in self.parameters}
         for method in self.objective.methods.values():
-            method.start_epoch(epoch)
+            method.start_epoch(self.earlier_epochs + epoch)
             for name, factor in method.lr_factors().items():
                 if (parameter := self.model.net.get_parameter(name)) in factors:
                     factors[parameter] *= factor

@@ -15,9 +15,10 @@ from raytune_reg.errors import SearchFailed, UserError
 from raytune_reg.execution.executor import Executor, choose_executor
 from raytune_reg.execution.local import LocalExecutor
 from raytune_reg.pipeline.budget import Budget
-from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs, load_inputs
+from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs
 from raytune_reg.pipeline.plan import Plan, plan_run
 from raytune_reg.pipeline.run import conclude_run
+from raytune_reg.pipeline.samples import load_run_samples
 from raytune_reg.pipeline.search import open_search
 from raytune_reg.reporting.summary_text import METRIC_NAMES, shown
 from raytune_reg.runs import run_folder, tables
@@ -42,9 +43,16 @@ class Comparison:
     """A row for each space and noise setting."""
     halted: str | None
     layout: score_tables.Layout = field(repr=False)
+    already_trained_on: int = 0
+    """The most test samples of any seed that a starting model, from an earlier run, had trained on."""
 
     def __str__(self) -> str:
-        return score_tables.markdown(self.table, self.layout)
+        text = score_tables.markdown(self.table, self.layout)
+        if seen := self.already_trained_on:
+            text += (
+                f"\n\nA starting model was trained on up to {seen:,} of the test samples, so its scores are optimistic."
+            )
+        return text
 
 
 def run_comparison(
@@ -66,6 +74,8 @@ def run_comparison(
     # Exports run on another thread, or every worker would wait for each cell's test score.
     with run_folder.claim_out(out, check) as store, ThreadPoolExecutor(1) as exporter:
         note(f"Comparing in {store.address}: {len(cells)} runs")
+        if any(cell.space.default.search.finish and not cell.space.default.search.finish.use_val for cell in cells):
+            note("A finish skips its refit on val here, unless every space has one: --set search.finish.use_val=true")
         searches: dict[JobQueue, tuple[_Entry, RunFolder]] = {}
         for entry in entries:
             opened = open_search(store.child(f"{_CELLS}/{entry.cell.folder}"), entry.plan, entry.inputs)
@@ -97,7 +107,8 @@ def run_comparison(
         layout = score_tables.Layout(f"Test {METRIC_NAMES[metric]}", decimals=2 if metric == "auroc" else 1)
         store.write("cells.csv", tables.to_csv(scores))
         score_tables.save(store, table, layout)
-        return Comparison(store.address, scores, table, halted, layout)
+        seen = max(entry.inputs.samples.already_trained_on.get("test", 0) for entry in entries)
+        return Comparison(store.address, scores, table, halted, layout, seen)
 
 
 @dataclass(frozen=True)
@@ -116,9 +127,12 @@ def _plan_entries(
     earlier = [run_folder.check_out(folder, bool(folder)) for folder in folders]
     stored = {(cell.noise, cell.seed): run.samples for cell, run in zip(cells, earlier, strict=True) if run.samples}
     limit, inputs, entries = cells[0].space.default.search.time_budget, {}, []
+    starts = [config for space in {cell.name: cell.space for cell in cells}.values() for config in space.corners()]
     for cell, run in zip(cells, earlier, strict=True):
         if (key := (cell.noise, cell.seed)) not in inputs:
-            inputs[key] = load_inputs(cell.space.default, stored.get(key))
+            # One file of corrections cannot be an edit of every seed's noise, so the noise is injected after it.
+            samples = load_run_samples(cell.space.default, stored.get(key), others=starts, corrects_noise=False)
+            inputs[key] = Inputs(cell.space.default, samples)
         share = limit and limit / len(cells)
         space = (
             load_space(cell.space.tree, {"search.time_budget": share}) if cell.space.default.search.plan else cell.space

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from raytune_reg.config.loading import Source
+from raytune_reg.config.loading import Source, load_space
 from raytune_reg.config.space import Space
 from raytune_reg.errors import UserError
 from raytune_reg.settings import Count
@@ -56,10 +56,23 @@ def plan_cells(
         for noise_keys in settings:
             loaded = experiment.load({**overrides, **shared, **noise_keys, "train.seed": seed})
             check_same_data(loaded)
+            loaded = _with_same_training_labels(loaded, experiment)
             cells += [Cell(name, _noise_label(space), seed, space) for name, space in loaded.items()]
     if len({cell.folder for cell in cells}) < len(cells):
         raise UserError("A noise setting is given twice.")
     return cells
+
+
+def _with_same_training_labels(spaces: dict[str, Space], experiment: Experiment) -> dict[str, Space]:
+    """Turn the refit on val off, unless every space has it. A row that asks for it in its own `set` keeps it."""
+    refits = {name: f for name, space in spaces.items() if (f := space.default.search.finish) and f.use_val}
+    if len(refits) == len(spaces):
+        return spaces
+    return spaces | {
+        name: load_space(spaces[name].tree, {"search.finish": finish.model_dump() | {"use_val": False}})
+        for name, finish in refits.items()
+        if "search.finish.use_val" not in experiment.row(name).set
+    }
 
 
 def _noise_keys(text: str) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from raytune_reg.config.files import dump_yaml
@@ -19,6 +20,7 @@ from raytune_reg.pipeline.adapt_space import adapt_space
 from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.runs import run_folder, tables
 from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, OUT_OF_TIME
+from raytune_reg.runs.lineage import seen_by_starts
 from raytune_reg.runs.store import Store
 from raytune_reg.runs.summary import library_versions
 from raytune_reg.studies import score_tables, statistics
@@ -51,6 +53,8 @@ class FewShot:
         text = score_tables.markdown(self.table, _LAYOUT)
         if diverged := self.episodes["diverged"].sum():
             text += f"\n\n{diverged:,} episodes diverged, and count as chance. Try a lower train.lr."
+        if seen := self.summary["already_trained_on"]:
+            text += f"\n\nA starting model was trained on {seen:,} of the queries, so its scores are optimistic."
         return text
 
 
@@ -100,6 +104,7 @@ def run_study(
             "search_episodes": len(draws.episodes.get(("search", protocol.shots[0]), [])),
             "results": json.loads(table.to_json(orient="records", double_precision=15)),
             **{f"{purpose}_classes": draws.classes.get(purpose, []) for purpose in ("test", "search")},
+            "already_trained_on": _count_seen_queries(spaces, draws),
             "seconds": round(time.time() - started, 1),
             "halted": halted,
             "versions": library_versions(),
@@ -108,6 +113,13 @@ def run_study(
         store.write("summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         score_tables.save(store, table, _LAYOUT)
         return FewShot(store.address, table, episodes, summary, halted)
+
+
+def _count_seen_queries(spaces: dict[str, Space], draws: Draws) -> int:
+    """Count the distinct queries of the test episodes that a starting model, from an earlier run, has trained on."""
+    digests = seen_by_starts(config for space in spaces.values() for config in space.corners())
+    queries = [each.queries for (purpose, _), drawn in draws.episodes.items() if purpose == "test" for each in drawn]
+    return int(replace(draws.samples, seen_digests=digests).seen("train")[np.unique(np.concatenate(queries))].sum())
 
 
 def _choose_configs(
