@@ -48,7 +48,7 @@ def progress(history: History) -> str:
     axes.set_xlim(left=0)
     if history.metric != "auroc":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False, loc="lower right")
+    _legend_above(axes)
     return as_address(axes)
 
 
@@ -62,8 +62,14 @@ def curves(trials: Sequence[Trial], winner: int, metric: str, title: str) -> str
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if metric.startswith("val/") and metric != "val/auroc":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
+    _legend_above(axes)
     return as_address(axes)
+
+
+def _legend_above(axes: Axes) -> None:
+    """Put the legend where it covers no point."""
+    axes.figure.subplots_adjust(top=0.89)
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
 
 
 def effects(space: Space, observations: dict[str, list[Observation]], winner: int) -> str:
@@ -84,12 +90,15 @@ def effects(space: Space, observations: dict[str, list[Observation]], winner: in
             axes.plot(param, 100 * lead, "o", color=colour, markerfacecolor=face, markersize=5, zorder=order)
         if isinstance(dimension, Choice):
             options = dimension.samples()
-            labels = (cells(space, {dimension.name: option})[dimension.key] or "off" for option in options)
+            labels = [cells(space, {dimension.name: option})[dimension.key] or "off" for option in options]
+            if len(labels) == 2 and "off" in labels and dimension.key.rpartition(".")[0] == "methods":
+                labels = ["off" if label == "off" else "on" for label in labels]  # the axis names the method
             axes.set_xticks(options, [textwrap.fill(label, 12, max_lines=2) for label in labels], parse_math=False)
             axes.set_xlim(-0.5, len(options) - 0.5)
         elif dimension.log:
             axes.set_xscale("log")
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if dimension.high < 300 * dimension.low else (1,)))
+            span = dimension.high / dimension.low
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 10 else (1, 3) if span < 300 else (1,)))
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)

@@ -1,46 +1,32 @@
-"""Writes report.html: one page that needs no other file and runs no script."""
+"""Writes the report of a run."""
 
-import base64
-import io
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor
 
 from raytune_reg.config.files import dump_yaml
 from raytune_reg.config.space import Space
-from raytune_reg.data.images import decoding
-from raytune_reg.data.inspection import inspect_samples
-from raytune_reg.data.samples import Samples, full_paths
+from raytune_reg.data.samples import Samples
 from raytune_reg.reporting import plots, settings_text
-from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_halt, describe_result, shown
+from raytune_reg.reporting.audit_text import describe_audit
+from raytune_reg.reporting.page import FILE, TEMPLATES, label_sections
+from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_halt, describe_result
 from raytune_reg.runs import tables
-from raytune_reg.runs.history import History
+from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.run_folder import RunFolder
 from raytune_reg.runs.store import Store
 from raytune_reg.runs.summary import Summary
 from raytune_reg.search import effects
 from raytune_reg.tasks import metrics, task_for
 
-FILE = "report.html"
-
 _LAST_SECTION_MARKER = "<!-- added after the run -->\n"
 _LEADERS = 12
-_SUSPECTS = 60
-_THUMBNAIL = decoding.View(128, "bicubic")
 _MAX_CLASSES_IN_A_TABLE = 20
 _MAX_CLASSES_IN_A_PLOT = 1000
 _MAX_CONFUSIONS = 10
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("raytune_reg.reporting", ""), autoescape=True, undefined=jinja2.StrictUndefined
-)
-TEMPLATES.filters["percent"] = lambda share: "" if pd.isna(share) else f"{share:.1%}"
-TEMPLATES.filters["score"] = lambda score, metric: "" if pd.isna(score) else shown(score, metric)
 
 
 def write_report(
@@ -52,11 +38,12 @@ def write_report(
     outputs: tuple[str, Tensor],
 ) -> None:
     """Write the report. `outputs` holds a split's name and the winner's logits for it."""
-    history, inspection = run.history, inspect_samples(samples)
+    history = run.history
     trials = tables.trials_table(history, run.searched_keys).to_pylist()
     score = "val_posterior_score" if history.selects_by_posterior else f"val_{history.metric}"
     trials.sort(key=lambda row: (row["trial"] not in summary["soup"], -(row[score] or 0)))
     ranked = [history.trials[row["trial"]] for row in trials]
+    settings = [_leaderboard_cells(space, trial) for trial in ranked[:_LEADERS]]
     charts = {"Training loss": plots.curves(ranked, summary["best_trial"], "loss/total", "loss")}
     if history.timeline:
         learning = plots.curves(
@@ -66,21 +53,27 @@ def write_report(
     page = TEMPLATES.get_template("report.html.jinja").render(
         summary=summary,
         result=describe_result(summary),
-        data=inspection,
-        multi_label=samples.multi_label,
-        leaders=[
-            (row, settings_text.cells(space, trial.start.params))
-            for row, trial in zip(trials[:_LEADERS], ranked, strict=False)
-        ],
-        keys=run.searched_keys,
+        findings=describe_audit(summary) if summary.get("noise_rate") is not None else [],
+        **label_sections(samples, issues),
+        leaders=list(zip(trials, settings, strict=False)),
+        keys=[key for key in run.searched_keys if any(cells.get(key) for cells in settings)],
         charts=charts,
         **_settings_section(space, history, summary["best_trial"]),
         halt=describe_halt(summary),
         classes=_by_class(samples, *outputs) if len(outputs[1]) else None,
-        suspects=None if issues is None else _suspects(samples, issues[issues["flagged"]].head(_SUSPECTS)),
         config=dump_yaml(summary["best_config"]),
     )
     run.store.write(FILE, page.encode())
+
+
+def _leaderboard_cells(space: Space, trial: Trial) -> dict[str, str]:
+    """Return a trial's settings by key. A method's cell leaves out its name if that heads the column."""
+    cells = settings_text.cells(space, trial.start.params)
+    for key, cell in cells.items():
+        name, _, arguments = cell.partition("(")
+        if key == f"methods.{name}":
+            cells[key] = arguments.removesuffix(")") or "on"
+    return cells
 
 
 def _settings_section(space: Space, history: History, winner: int) -> dict[str, Any]:
@@ -117,17 +110,3 @@ def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
             return found | {"matrix": counts.tolist()}
         found["heat_map"] = plots.heat_map(counts / images.clip(1)[:, None])
     return found
-
-
-def _suspects(samples: Samples, rows: pd.DataFrame) -> list[dict[str, Any]]:
-    if samples.is_text:
-        return rows.to_dict("records")
-    chunks = decoding.decode_in_chunks(full_paths(samples.root, list(rows["path"])), _THUMBNAIL)
-    images = (_as_data_url(pixels) for chunk in chunks for pixels in chunk.pixels)
-    return [row | {"image": image} for row, image in zip(rows.to_dict("records"), images, strict=True)]
-
-
-def _as_data_url(pixels: decoding.Pixels) -> str:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

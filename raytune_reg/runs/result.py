@@ -83,7 +83,7 @@ class Result:
     @cached_property
     def label_issues(self) -> pd.DataFrame:
         """The rows of label_issues.csv, with the likeliest wrong label first."""
-        text = dict.fromkeys(("path", "given_label", "suggested_label", "text"), str)
+        text = dict.fromkeys(("path", "given_label", "suggested_label", "text", "confirmed"), str)
         table = pd.read_csv(io.BytesIO(self.store.read(LABEL_ISSUES)), dtype=text, keep_default_na=False)
         for column in text.keys() & set(table):
             table[column] = table[column].str.replace(_FORMULA_GUARD, "", regex=True)
