@@ -11,22 +11,31 @@ import typing as _typing
 
 from raytune_reg.errors import SearchFailed, UserError
 
+# `audit` names both a verb and a subpackage. Python binds a subpackage's name here on its first import only, so
+# import it now (it is empty) and free the name for the verb. `from raytune_reg.audit.labels import ...` still works.
+_importlib.import_module("raytune_reg.audit")
+globals().pop("audit", None)
+
 if _typing.TYPE_CHECKING:
+    from raytune_reg.api.auditing import audit
     from raytune_reg.api.inference import evaluate, export, load, predict
     from raytune_reg.api.preparation import download, inspect, spaces
     from raytune_reg.api.studies import compare, diagnose, fewshot
     from raytune_reg.api.training import train, tune
     from raytune_reg.inference.predictor import Predictor
     from raytune_reg.methods import register_method
+    from raytune_reg.runs.audit_result import AuditResult
     from raytune_reg.runs.result import Result
 
     __version__: str
 
 __all__ = [
+    "AuditResult",
     "Predictor",
     "Result",
     "SearchFailed",
     "UserError",
+    "audit",
     "compare",
     "diagnose",
     "download",
@@ -44,12 +53,14 @@ __all__ = [
 
 # These names are imported on first use, so that `import raytune_reg` and `--help` are instant.
 _LAZY_NAMES = {
+    "api.auditing": ("audit",),
     "api.inference": ("evaluate", "export", "load", "predict"),
     "api.preparation": ("download", "inspect", "spaces"),
     "api.studies": ("compare", "diagnose", "fewshot"),
     "api.training": ("train", "tune"),
     "inference.predictor": ("Predictor",),
     "methods": ("register_method",),
+    "runs.audit_result": ("AuditResult",),
     "runs.result": ("Result",),
 }
 

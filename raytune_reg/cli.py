@@ -118,6 +118,31 @@ def train(
 
 
 @app.command(context_settings=_FLAGS_ONLY)
+def audit(
+    context: typer.Context,
+    data: Data = None,
+    corrections: Corrections = None,
+    out: Annotated[
+        str | None, Option(metavar="FOLDER", help="A new folder, or an s3:// or gs:// address. [default: in audits/]")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|FOLDER", help="The backbone. [default: the strongest that fits the time]")
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(metavar="PIXELS", help="The side of its input. [default: the largest that fits, up to 224]")
+    ] = None,
+    time_budget: Annotated[
+        str | None, Option(metavar="TIME", help="The time that the backbone is chosen for, such as 90s. [default: 10m]")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """List the labels to re-check, and train nothing."""
+    # In so short a command, scanning torch's objects for garbage would take a good part of the time.
+    with imports.quickly():
+        _call(raytune_reg.audit, context)
+
+
+@app.command(context_settings=_FLAGS_ONLY)
 def compare(
     context: typer.Context,
     spaces: Annotated[

@@ -5,12 +5,13 @@ import shutil
 import pytest
 import torch
 from PIL import Image, ImageOps
-from support import tiny
+from support import TINY_MODEL, tiny
 
 import raytune_reg
 from raytune_reg.config.loading import load_space
 from raytune_reg.features.embedder import Embedder
 from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, load_inputs
+from raytune_reg.training.hardware import uses_bf16
 
 TRAIN_AND_VAL_IMAGES = 36 + 21
 
@@ -43,6 +44,26 @@ def test_a_second_run_and_a_corrected_label_embed_nothing(data, tmp_path, embedd
     third = raytune_reg.train(tiny(data, epochs=1), corrections=fixed, out=tmp_path / "third", quiet=True)
     assert third.label_issues.set_index("path").given_label["train/red/0.png"] == "blue"
     assert sum(embedded) == TRAIN_AND_VAL_IMAGES
+
+
+def test_a_second_audit_and_a_run_reuse_the_features_of_an_audit(data, tmp_path, embedded):
+    for name in "first", "second":
+        raytune_reg.audit(data, out=tmp_path / name, overrides={"model": TINY_MODEL}, quiet=True)
+    assert sum(embedded) == TRAIN_AND_VAL_IMAGES
+    run = raytune_reg.train(
+        tiny(data, {"linear_probe": {}}, epochs=1, precision="auto"), out=tmp_path / "c", quiet=True
+    )
+    assert (len(run.label_issues), sum(embedded)) == (TRAIN_AND_VAL_IMAGES, TRAIN_AND_VAL_IMAGES)
+
+
+@pytest.mark.skipif(not uses_bf16("auto", torch.device("cpu")), reason="needs a processor with bf16")
+@pytest.mark.parametrize("model", ["test_resnet", "test_vit"])
+def test_bf16_features_are_stored_apart_and_are_close_to_those_of_fp32(data, embedded, model):
+    exact, fast = (features_of(data, **{"model.name": model, "train.precision": each}) for each in ("fp32", "auto"))
+    assert sum(embedded) == 2 * TRAIN_AND_VAL_IMAGES
+    for wanted, found in zip(exact, fast, strict=True):
+        assert found.dtype == torch.float32
+        assert 0 < (found - wanted).norm() < 0.03 * wanted.norm()
 
 
 def test_one_changed_file_embeds_one_image_and_gives_what_an_empty_cache_would(data, tmp_path, monkeypatch, embedded):

@@ -14,7 +14,7 @@ _DIGESTS = "digests.npy"
 
 
 class FeatureStore:
-    """The features of one backbone at one image size, by the digest of each image's file.
+    """The features of one backbone at one image size and precision, by the digest of each image's file.
 
     Each batch of new images becomes one shard, which is an entry of the cache.
     """
@@ -22,6 +22,14 @@ class FeatureStore:
     def __init__(self, backbone: object) -> None:
         """The `repr` of `backbone` must tell apart everything that changes an image's features."""
         self._kind = f"features-{cache.fingerprint(backbone)}"
+
+    def count_missing(self, digests: Sequence[str]) -> int:
+        """Return how many of these images `get` would have to embed."""
+        missing = set(digests)
+        for shard in cache.entries(self._kind):
+            with suppress(FileNotFoundError):  # another process has evicted it
+                missing.difference_update(np.load(shard / _DIGESTS).tolist())
+        return len(missing)
 
     def get(self, digests: Sequence[str], embed: Callable[[list[int]], Features]) -> Features:
         """Return a row for each digest. `embed` is called with the positions of those that are not stored yet."""

@@ -12,10 +12,14 @@ import torch
 
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space
-from raytune_reg.pipeline.inputs import Inputs
+from raytune_reg.data.images.decoding import Pixels
+from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs
 from raytune_reg.training import forward
 from raytune_reg.training.ranks import Ranks
 from raytune_reg.training.trainer import Trainer
+
+DEFAULT_SECONDS = 600.0
+"""The time that a plan or an audit is made for if the user gives no budget."""
 
 _CLOSING_SECONDS = 5.0
 """The time it takes to stop Ray, write the model and the report, and exit Python."""
@@ -63,14 +67,17 @@ class Budget:
         return int(min(most, (self.left_for_training(space) - start_seconds) / epoch_seconds))
 
     def seconds_to_score(self, config: Config) -> float:
-        """Measure the forward pass of one image on this machine."""
+        """Measure the forward pass of one image in fp32 on this machine."""
         if (key := config.model.model_dump_json()) not in self._scoring_seconds:
-            embedder, (channels, *sides) = self.inputs.embedder(config), self.inputs.model(config).input_shape
-            count = min(embedder.batch_size, 64) // (2 if self.inputs.device == "cpu" else 1)
-            pixels = np.random.default_rng(0).integers(0, 256, (count, *sides, channels), np.uint8)
-            timer = timeit.Timer(lambda: forward.compute_outputs(embedder.model, pixels).logits.cpu())
-            self._scoring_seconds[key] = min(timer.repeat(repeat=2, number=1)) / count
+            model = self.inputs.embedder(config).model
+            self._scoring_seconds[key] = self._time(config, lambda x: forward.compute_outputs(model, x).logits.cpu())
         return self._scoring_seconds[key]
+
+    def seconds_to_embed(self, config: Config) -> float:
+        """Estimate the time to embed those train and val images that are not in the feature store."""
+        digests = self.inputs.samples.values(TRAIN_AND_VAL, "digest").tolist()
+        missing = self.inputs.feature_store(config).count_missing(digests)
+        return 1.2 * missing * self._time(config, self.inputs.embedder(config).embed) if missing else 0.0
 
     def seconds_to_validate(self, config: Config) -> float:
         return 0.0 if config.trains_head_only else self.seconds_to_score(config) * self._count("val")
@@ -103,6 +110,13 @@ class Budget:
         passes = 2 + _TRAINING_COST * epochs if epochs else 1
         backbone = 1.1 * self.seconds_to_score(config) * self._count("train", "val") * passes
         return backbone + 2 * self.seconds_to_fit_probe() + self.seconds_to_close(config)
+
+    def _time(self, config: Config, work: Callable[[Pixels], object]) -> float:
+        """Return the seconds that some work takes for each image of a batch."""
+        channels, *sides = self.inputs.model(config).input_shape
+        count = min(self.inputs.embedder(config).batch_size, 64) // (2 if self.inputs.device == "cpu" else 1)
+        pixels = np.random.default_rng(0).integers(0, 256, (count, *sides, channels), np.uint8)
+        return min(timeit.repeat(lambda: work(pixels), repeat=2, number=1)) / count
 
     def _count(self, *splits: str) -> int:
         return sum(map(self.inputs.samples.count, splits))

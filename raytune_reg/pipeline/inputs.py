@@ -30,7 +30,7 @@ from raytune_reg.pipeline.samples import load_run_samples
 from raytune_reg.settings import TEXT_MODEL
 from raytune_reg.tasks import task_for
 from raytune_reg.training import probe_start
-from raytune_reg.training.hardware import pick_device
+from raytune_reg.training.hardware import pick_device, uses_bf16
 from raytune_reg.training.trainer import TrialData
 
 _Value = TypeVar("_Value")
@@ -131,11 +131,23 @@ class Inputs:
         return self._cached(config, ("audit", splits, mirrors), run_audit)
 
     def embedder(self, config: Config) -> Embedder:
-        return self._cached(config, "embedder", lambda: Embedder(self.model(config), self.device))
+        bf16 = self.embeds_in_bf16(config)
+        return self._cached(config, "embedder", lambda: Embedder(self.model(config), self.device, bf16=bf16))
+
+    def embeds_in_bf16(self, config: Config) -> bool:
+        """Return whether images are embedded in bf16: where it is native, unless `train.precision` asks for more."""
+        allowed = config.train.precision in ("auto", "bf16") and not self.samples.is_text
+        return allowed and uses_bf16("auto", torch.device(self.device))
+
+    def feature_store(self, config: Config, *, mirrored: bool = False) -> FeatureStore:
+        model, precision = self.model(config), "bf16" if self.embeds_in_bf16(config) else "fp32"
+        weights = self.start_digest(config), model.mean.tolist(), model.std.tolist()
+        view = View(model.image_size, model.interpolation)
+        return FeatureStore((config.model.name, config.model.args, weights, view, mirrored, precision))
 
     def _cached(self, config: Config, what: object, make: Callable[[], _Value]) -> _Value:
         with self._lock:  # a comparison concludes its runs on another thread
-            if (key := (config.model.model_dump_json(), what)) not in self._cache:
+            if (key := (config.model.model_dump_json(), self.embeds_in_bf16(config), what)) not in self._cache:
                 self._cache[key] = make()
             return self._cache[key]
 
@@ -161,14 +173,13 @@ class Inputs:
 
         def embed(positions: list[int]) -> Features:
             new = rows.take(positions)
-            decoded = decode_cached(
-                full_paths(self.samples.root, new["path"].to_pylist()), new["digest"].to_pylist(), view
-            )
-            return self.embedder(config).embed(decoded.pixels, mirrored=mirrored)
+            files = full_paths(self.samples.root, new["path"].to_pylist())
+            if not (mirrored or self._mirrors(config)):  # otherwise the pixels are needed twice, so they are cached
+                return self.embedder(config).embed_files(files, view)
+            pixels = decode_cached(files, new["digest"].to_pylist(), view).pixels
+            return self.embedder(config).embed(pixels, mirrored=mirrored)
 
-        weights = self.start_digest(config), model.mean.tolist(), model.std.tolist()
-        store = FeatureStore((config.model.name, config.model.args, weights, view, mirrored))
-        return store.get(rows["digest"].to_pylist(), embed)
+        return self.feature_store(config, mirrored=mirrored).get(rows["digest"].to_pylist(), embed)
 
     def _make_trial(self, config: Config, splits: tuple[str, ...], views: int) -> tuple[Classifier, TrialData]:
         """Build a trial's model and data. If views > 0, it trains only the head, on that many cached feature views."""

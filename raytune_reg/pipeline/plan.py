@@ -21,7 +21,7 @@ from raytune_reg.data.label_sets import strata
 from raytune_reg.errors import UserError
 from raytune_reg.execution.executor import RAY_START_SECONDS
 from raytune_reg.pipeline.adapt_space import adapt_space
-from raytune_reg.pipeline.budget import Budget
+from raytune_reg.pipeline.budget import DEFAULT_SECONDS, Budget
 from raytune_reg.pipeline.inputs import TRAIN, TRAIN_AND_VAL, Inputs
 from raytune_reg.pipeline.refit import REFIT_SHARE
 from raytune_reg.reporting.summary_text import counted
@@ -32,7 +32,6 @@ _PLANNED_KEYS = (
     *("train.epochs", "search.trials", "search.time_budget", "methods.linear_probe"),
 )
 
-_DEFAULT_BUDGET = 600.0
 _MIN_EPOCHS = 3
 _MIN_STEPS = 200
 _MAX_PROBE_SHARE = 0.8
@@ -190,7 +189,7 @@ class _Planner:
                 continue
             options.append(config)
             needed = 2 * self.budget.seconds_for_run(options[0], self.epochs * self.min_trials)
-            self.budget = self.budget.with_limit(self.budget.limit or round(max(_DEFAULT_BUDGET, needed)))
+            self.budget = self.budget.with_limit(self.budget.limit or round(max(DEFAULT_SECONDS, needed)))
             if not self._fits(options[-1], 0):
                 break
         return options

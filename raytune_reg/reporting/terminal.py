@@ -18,7 +18,9 @@ from raytune_reg.data.inspection import inspect_samples
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.sources.demo import demo_folder
 from raytune_reg.reporting import settings_text
+from raytune_reg.reporting.audit_text import describe_audit
 from raytune_reg.reporting.summary_text import METRIC_NAMES, counted, describe_halt, describe_result, shown
+from raytune_reg.runs.audit_result import AuditResult
 from raytune_reg.runs.events import EpochDone, Event, TrialEnded
 from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.result import Result
@@ -94,6 +96,19 @@ class Terminal:
         self.note(f"  tensorboard --logdir {folder}")
         if result.halted:
             self.note(f"  the same command with --out {folder} --resume, to go on")
+
+    def conclude_audit(self, result: AuditResult) -> None:
+        self.note("")
+        for index, line in enumerate(describe_audit(result.summary)):
+            self.note(line, None if index else "bold")
+        self.note(
+            f"Labels to re-check: {result.summary['labels_flagged']:,} flagged in {result.folder}/label_issues.csv"
+        )
+        self.note(f"Report: {result.folder}/report.html")
+        if result.summary["labels_flagged"]:
+            self.note(
+                "\nNext: correct a copy of label_issues.csv, and give it to audit or tune with --corrections FILE."
+            )
 
     def conclude_table(self, study: Study, other_files: str) -> None:
         """Print a study's table, and the files that it has saved."""

@@ -7,6 +7,7 @@ from raytune_reg.errors import UserError
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.loading import load_classifier, save_classifier
 from raytune_reg.runs.store import Store
+from raytune_reg.runs.summary import holds_audit
 
 FOLDER = "model"
 _FILES = ("model.safetensors", "config.json")
@@ -23,6 +24,10 @@ def open_model(store: Store) -> Classifier:
     """Load the model of a run folder, or of a model folder alone."""
     complete = (folder for folder in (store.child(FOLDER), store) if all(map(folder.exists, _FILES)))
     if not (folder := next(complete, None)):
+        if holds_audit(store):
+            raise UserError(
+                f"{store.address}: holds an audit, which has no model. To train one, use `raytune-reg tune`."
+            )
         problem = "holds no exported model" if store.exists("") else "no such run folder"
         raise UserError(f"{store.address}: {problem}.")
     if store.is_local:

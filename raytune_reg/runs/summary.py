@@ -10,6 +10,9 @@ from raytune_reg.runs.upgrade import upgrade_summary
 
 Summary = dict[str, Any]
 
+AUDIT = "audit"
+"""The `command` in the summary of an audit."""
+
 _FILE = "summary.json"
 _LIBRARIES = ("raytune_reg", "torch", "torchvision", "timm", "ray", "optuna")
 
@@ -19,9 +22,17 @@ def write_summary(store: Store, summary: Summary) -> None:
 
 
 def read_summary(store: Store) -> Summary | None:
-    """Return the run's summary, or None if the folder has none or has that of a study."""
-    stored = json.loads(store.read(_FILE)) if store.exists(_FILE) else {}
+    """Return the run's summary, or None if the folder has none or has that of a study or an audit."""
+    stored = _read(store)
     return upgrade_summary(stored) if "best_trial" in stored else None
+
+
+def holds_audit(store: Store) -> bool:
+    return _read(store).get("command") == AUDIT
+
+
+def _read(store: Store) -> Summary:
+    return json.loads(store.read(_FILE)) if store.exists(_FILE) else {}
 
 
 def library_versions() -> dict[str, str | None]:

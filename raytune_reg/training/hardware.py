@@ -43,6 +43,11 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def has_fast_bf16_attention(device: torch.device) -> bool:
+    """Return whether torch's fused attention is fast in bf16. On a CPU without AMX, matrix products beat it."""
+    return device.type != "cpu" or torch.cpu._is_amx_tile_supported()
+
+
 def memory_format(model: nn.Module, device: torch.device, bf16: bool) -> torch.memory_format:
     """Return channels-last where it is faster: for convolutions on tensor cores or on a CPU's bf16 units."""
     convolutional = sum(isinstance(layer, nn.Conv2d) for layer in model.modules()) > 1
