@@ -21,7 +21,8 @@ from raytune_reg.training.hardware import pick_device, uses_bf16
 
 OURS = "-m", "raytune_reg"
 STOCK, OUR_STEP = (Path(__file__).parent / "timed" / name for name in ("stock.py", "our_step.py"))
-JOBS = "search", "step", "probe", "fewshot", "predict", "start", "scaling"
+AUDIT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+JOBS = "search", "step", "probe", "audit", "fewshot", "predict", "start", "scaling"
 
 Rows = Iterator[tuple[str, str, str, str]]
 
@@ -65,6 +66,21 @@ class Benchmark:
         ours = statistics.median(self.tune("linear_probe", self.data, "--seed", seed)["wall"] for seed in self.seeds)
         stock = min(self.median(STOCK, "backbone-pass", self.data, self.size, loaders) for loaders in self.loaders)
         yield "linear_probe search, against one pass", f"{ours:.3g} s", f"{stock:.3g} s", f"{ours - stock:+.1f} s"
+
+    def audit(self) -> Rows:
+        """Audit the train split with DINOv2-S. The opponent needs the `benchmark` extra."""
+        images, ours, repeats = self.data / "train", [], []
+        command = *OURS, "audit", "--data", images, "--model", AUDIT_MODEL, "--image-size", self.size, "--out"
+        for _ in self.seeds:
+            cache, out = self.new_place(), self.new_place()
+            ours.append(self.run(*command, out, cache=cache)[0])
+            repeats.append(self.run(*command, self.new_place(), cache=cache)[0])
+        runs = ([self.run(STOCK, "audit", images, self.size, loaders) for _ in self.seeds] for loaders in self.loaders)
+        stock, flagged = min(map(statistics.median_low, runs))
+        summary = json.loads((out / "summary.json").read_text())
+        yield faster(f"audit, {summary['samples']:,} images in {summary['precision']}", statistics.median(ours), stock)
+        yield "  labels flagged", str(summary["labels_flagged"]), flagged, ""
+        yield "  a repeat", f"{statistics.median(repeats):.1f} s", "", ""
 
     def fewshot(self) -> Rows:
         images, outs = self.data / "test", [self.new_place() for _ in self.seeds]
@@ -120,9 +136,9 @@ class Benchmark:
             "folder": out,
         }
 
-    def run(self, *command: Any, code: int = 0) -> tuple[float, str]:
-        """Run a whole command with an empty cache. Return its seconds and the last line that it printed."""
-        began, environment = time.perf_counter(), os.environ | {"RAYTUNE_REG_CACHE": str(self.new_place())}
+    def run(self, *command: Any, code: int = 0, cache: Path | None = None) -> tuple[float, str]:
+        """Run a whole command, by default with an empty cache. Return its seconds and the last line that it printed."""
+        began, environment = time.perf_counter(), os.environ | {"RAYTUNE_REG_CACHE": str(cache or self.new_place())}
         done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True, env=environment)
         if done.returncode != code:
             sys.exit(done.stderr)

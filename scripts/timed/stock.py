@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, StackDataset
 from torchvision.datasets import ImageFolder
 
 MODEL = "resnet18.tv_in1k"
+AUDIT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 BATCH = 16
 WARM_UP_STEPS = 3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -131,6 +132,23 @@ def fewshot(data: Path, size: int, loaders: int, episodes: int) -> None:
         head = LogisticRegression(max_iter=1000).fit(features[support], labels[support])
         scores.append(head.score(features[queries], labels[queries]))
     print(np.mean(scores))
+
+
+@app.command()
+def audit(images: Path, size: int, loaders: int) -> None:
+    """Flag labels with frozen DINOv2, a tuned logistic regression and cleanlab. Print how many are flagged."""
+    import numpy as np
+    from cleanlab.filter import find_label_issues
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV, cross_val_predict
+    from sklearn.preprocessing import scale
+
+    net = timm.create_model(AUDIT_MODEL, pretrained=True, num_classes=0, img_size=size).to(DEVICE)
+    loader = plain_loader(images, size, loaders)
+    features, labels = scale(logits_of(net, loader).numpy()), np.array(loader.dataset.targets)
+    grid = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-4, 0, 5)}, cv=3).fit(features, labels)
+    probabilities = cross_val_predict(grid.best_estimator_, features, labels, method="predict_proba")
+    print(find_label_issues(labels, probabilities, n_jobs=1).sum())
 
 
 @app.command()
