@@ -84,7 +84,7 @@ class Method(nn.Module):
         self.settings = settings
 
     def start_epoch(self, epoch: int) -> None:
-        """Prepare for an epoch. Epochs count from 1, and a refit's go on from the winner's best epoch."""
+        """Prepare for an epoch. Epochs count from 1."""
 
     def lr_factors(self) -> dict[str, float]:
         """Return factors on the coming epoch's learning rate, keyed by parameter name in the timm model."""

@@ -33,6 +33,7 @@ REFIT_SHARE = 0.5
 """The refit's epochs, as a share of the winner's."""
 _REFIT_LR = 0.5
 _SPREAD_SAMPLES = 64
+_PLAUSIBLE_ABOVE = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,7 @@ def refit_model(
         return unchanged
     start, data = inputs.for_trial(config, TRAIN_AND_VAL)
     start, epochs = _with_head_of(start, selected), max(1, budget.epochs_that_fit(space, *limits, wanted))
-    assert selection.trial.best
-    warm_start = WarmStart(selected, selection.trial.best.epoch, selection.winner.weights.get(NEW_LABELS))
-    data = replace(data, warm_start=warm_start)
+    data = replace(data, warm_start=WarmStart(selected, _labels_to_keep(selection.winner.weights, data)))
     with tempfile.TemporaryDirectory() as scratch:
         refit = _Refit(_refit_space(config, space, epochs), start, data, Store(scratch), budget.refit_deadline(space))
         executor.run([refit])
@@ -89,6 +88,15 @@ def _refit_probe_head(config: Config, selected: Weights, inputs: Inputs) -> Fina
 
 def _model_weights(checkpoint: Weights) -> Weights:
     return {name: tensor for name, tensor in checkpoint.items() if name not in (MARGINS, NEW_LABELS)}
+
+
+def _labels_to_keep(winner: Weights, data: TrialData) -> Tensor | None:
+    """Return the winner's corrections, except those that the probe rules out now that it has seen val too."""
+    labels = winner.get(NEW_LABELS)
+    if labels is None or not data.probe:
+        return labels
+    posterior = torch.tensor(data.probe.posterior)[torch.arange(len(labels)), labels]
+    return labels.where(posterior > _PLAUSIBLE_ABOVE, -1)
 
 
 def _with_head_of(pretrained: Classifier, weights: Weights) -> Classifier:

@@ -43,11 +43,12 @@ class Diverged(ArithmeticError):
 
 @dataclass(frozen=True)
 class WarmStart:
-    """An earlier trial to go on from. Methods are set up before its weights are loaded, and so keep their anchors."""
+    """An earlier trial to go on from. Methods are set up before its weights are loaded, and so keep their anchors.
+
+    Their schedules do start again. Self-labeling from the first step would only confirm the model's own mistakes.
+    """
 
     weights: dict[str, Tensor]
-    epochs: int
-    """How many epochs it trained for. The methods' schedules go on from there."""
     new_labels: Tensor | None = None
     """Its `NEW_LABELS`. Its training images are the first of this trial's."""
 
@@ -111,12 +112,10 @@ class Trainer:
         memo = data.memos.setdefault(f"{config.model} {dtype} {settings.batch_size}", {})
         trusted = start.task.likeliest_labels(torch.tensor(data.probe.posterior)).to(labels) if data.probe else labels
         warm = data.warm_start
-        self.earlier_epochs = warm.epochs if warm else 0
         if warm and warm.new_labels is not None:
             new = F.pad(warm.new_labels.to(labels), (0, len(labels) - len(warm.new_labels)), value=-1)
             trusted = torch.where(new < 0, trusted, new)
-        schedule = settings.model_copy(update={"epochs": self.earlier_epochs + settings.epochs})
-        setup = Setup(self.model, trusted, schedule, self.batches.plain, memo, data.probe)
+        setup = Setup(self.model, trusted, settings, self.batches.plain, memo, data.probe)
         confirmed = None
         if data.confirmed is not None and data.confirmed.any():
             confirmed = torch.tensor(data.confirmed, device=ranks.device)
@@ -206,7 +205,7 @@ class Trainer:
         decayed = optimizers.layer_decay_factors(self.model.net, self.settings.layer_decay)
         factors = {parameter: decayed.get(parameter, 1.0) for parameter in self.parameters}
         for method in self.objective.methods.values():
-            method.start_epoch(self.earlier_epochs + epoch)
+            method.start_epoch(epoch)
             for name, factor in method.lr_factors().items():
                 if (parameter := self.model.net.get_parameter(name)) in factors:
                     factors[parameter] *= factor
