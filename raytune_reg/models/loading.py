@@ -71,28 +71,29 @@ def save_classifier(model: Classifier, folder: Path) -> None:
         data_config={"input_size": (3, size, size), "crop_pct": 1.0, "crop_mode": "center"},
         safe_serialization=True,
     )
-    _drop_repeated_num_classes(folder / "config.json")
+    _place_num_classes(folder / "config.json")
 
 
-def _drop_repeated_num_classes(config_file: Path) -> None:
-    """Remove `num_classes` from `model_args`, since transformers' TimmWrapper would pass it to timm twice.
+def _place_num_classes(config_file: Path) -> None:
+    """Put `num_classes` in `model_args` only for a user's class, which reads it nowhere else. timm's releases differ.
 
-    timm's own architectures also read it from the top level of the config. A user's class gets it only from
-    `model_args`, so there it stays.
+    timm's own architectures read it from the config's top level, and transformers' TimmWrapper would pass it twice.
     """
     config = json.loads(config_file.read_bytes())
     architecture = config["architecture"]
     if timm.is_model(architecture) and model_entrypoint(architecture).__module__.startswith("timm."):
         config.get("model_args", {}).pop("num_classes", None)
-        config_file.write_text(json.dumps(config, indent=2), encoding="utf-8")
+    else:
+        config.setdefault("model_args", {})["num_classes"] = config["num_classes"]
+    config_file.write_text(json.dumps(config, indent=2), encoding="utf-8")
 
 
 def load_classifier(folder: Path) -> Classifier:
     """Load an exported model. The folder may be untrusted, so its weights are read only as safetensors."""
     try:
-        net: Any = timm.create_model(f"local-dir:{folder}")
-        net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
         saved = json.loads((folder / "config.json").read_bytes())
+        net: Any = timm.create_model(f"local-dir:{folder}", num_classes=len(saved["label_names"]))
+        net.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
         size = saved["pretrained_cfg"]["input_size"][-1]
         return wrap(net, saved["label_names"], size, task_for(multi_label=saved.get("multi_label", False))).eval()
     except Exception as error:  # timm, json and safetensors each raise their own types
