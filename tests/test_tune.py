@@ -105,7 +105,8 @@ def test_ray_train_workers_reach_the_weights_of_one_and_listen_only_on_loopback(
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_a_local_search_addresses_nothing_but_loopback(data, tmp_path):
+def test_a_new_users_local_search_addresses_nothing_but_loopback(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     space, trace = config_file(tmp_path, small_search(data, trials=2, epochs=1)), tmp_path / "trace"
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", trace]
     subprocess.run([*strace, *COMMAND, "tune", "--space", space, "--out", tmp_path / "run"], check=True, timeout=240)

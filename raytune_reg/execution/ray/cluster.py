@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import secrets
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -91,11 +92,19 @@ def _home_that_skips_cloud_detection() -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="raytune_reg-home-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with suppress(OSError):
-            (Path.home() / ".ray").mkdir(exist_ok=True)  # for Ray's token, which outlives this home
+            _create_token()
         for entry in Path.home().glob("*"):
             with suppress(OSError):
                 Path(home, entry.name).symlink_to(entry)
         yield home
+
+
+def _create_token() -> None:
+    """Give Ray a token in the real home, unless it has one. It reads one through a link, but will not write one."""
+    token = Path.home() / ".ray" / "auth_token"
+    token.parent.mkdir(0o700, exist_ok=True)
+    token.touch(0o600, exist_ok=False)
+    token.write_text(secrets.token_hex(32))
 
 
 @contextmanager
