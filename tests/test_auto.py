@@ -19,8 +19,9 @@ from support import CLASSES, TOY, events, exported_weights, make_trainer, small_
 
 import raytune_reg
 from raytune_reg import UserError
-from raytune_reg.audit.labels import audit_labels
-from raytune_reg.audit.probe import KernelRidge
+from raytune_reg.audit.judge import judge_model
+from raytune_reg.audit.labels import audit_by_model, audit_labels
+from raytune_reg.audit.ridge import KernelRidge
 from raytune_reg.config.files import read_file
 from raytune_reg.config.loading import load_space
 from raytune_reg.data.sources.demo import demo_folder
@@ -54,7 +55,7 @@ def test_leave_one_out_equals_leaving_one_out(digits):
     inputs = torch.cat([ridge.rotated, torch.ones(40, 1)], 1).double()
     penalty = torch.diag(torch.tensor([0.3] * 40 + [0])).double()
     expected = inputs[0] @ torch.linalg.solve(inputs[1:].T @ inputs[1:] + penalty, inputs[1:].T @ targets[1:])
-    torch.testing.assert_close(ridge.leave_one_out(targets.float(), 0.3)[0], expected.float(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(ridge.leave_out(targets.float(), 0.3)[0], expected.float(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("rate", "offsets"), [(0.2, range(1, 10)), (0.6, range(1, 10)), (0.3, [1])])
@@ -118,10 +119,8 @@ def test_calibration_finds_the_true_scale_through_noisy_labels(val_noise):
     generator = torch.Generator().manual_seed(0)
     logits = 3 * torch.randn(3000, 10, generator=generator)
     truth = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
-    transition = 0.6 * torch.eye(10) + 0.4 / 9 * (1 - torch.eye(10))
-    assert calibration.fit_sharpness(
-        SINGLE_LABEL, 2 * logits, spoil(truth, val_noise, range(1, 10)), transition
-    ) == pytest.approx(0.5, rel=0.12)
+    posterior = judge_model(2 * logits, audit_by_model(logits, spoil(truth, val_noise, range(1, 10)))).posterior
+    assert calibration.fit_sharpness(SINGLE_LABEL, 2 * logits, posterior) == pytest.approx(0.5, rel=0.12)
 
 
 def test_the_probe_of_a_search_never_sees_val_labels(data, tmp_path):

@@ -45,6 +45,10 @@ def inspect(
     from raytune_reg.data.inspection import inspect_samples
     from raytune_reg.data.samples import load_samples
 
+    if config.data.noise.rate and config.data.corrections:  # they are edits of the noisy labels
+        from raytune_reg.pipeline.samples import load_run_samples
+
+        return inspect_samples(load_run_samples(config))
     return inspect_samples(load_samples(config.data, config.train.seed))
 
 

@@ -1,17 +1,27 @@
 """Audits labels with a probe: a cheap model on frozen features, which scores each image without seeing its label."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raytune_reg.audit import multi_label_noise, single_label_noise
+from raytune_reg.audit import multi_label_noise
 from raytune_reg.audit.findings import LabelAudit
-from raytune_reg.audit.probe import KernelRidge, best_ridge
+from raytune_reg.audit.ridge import KernelRidge, best_ridge
+from raytune_reg.audit.single_label_noise import NoiseFit, infer_true_classes
 
-_PENALTY_REDUCTION = 3
-"""The second fit needs this much less penalty, because its targets are less noisy."""
+_REFITS = 3
+_FIRST_SCORES_SHARE = 0.25
+"""A label leaks into its own later scores through its neighbours' posteriors, so the first scores keep a say."""
+_ODDS_FACTOR, _FULL_FACTOR_RATE = 1.7, 0.15
+"""The factor on the odds against a label, and the rate of noise from which it applies in full."""
+_OVERLAP_MISTAKEN_FOR_NOISE = 0.35
+_SHARE_ALWAYS_KEPT = 0.1
+_MOST_SHARED_ERRORS = 4
+_TRANSITION_PRIOR_IMAGES = 20
 _MIN_IMAGES_TO_DISTINGUISH = 40
 _CLEARLY_ABOVE_CHANCE = 0.6
 
@@ -26,23 +36,86 @@ def audit_labels(
     """Estimate which labels are wrong.
 
     `features` holds one or more [images, width] blocks, such as those of several depths, with the deepest last.
-    `labels` holds class indices or, for multi-label data, a row of booleans for each image.
+    `labels` holds class indices or, for multi-label data, a row of booleans for each image. Images with the same
+    number in `groups` never vouch for each other. A label that is `confirmed` is certain.
     """
-    multi_label = labels.ndim > 1
-    targets = (labels if multi_label else F.one_hot(labels, classes)).float()
-    _, penalty, ridge = best_ridge(features, targets)
-    scores = ridge.leave_one_out(targets, penalty)
-    if multi_label:
-        return multi_label_noise.infer_errors(scores, labels)
-    posterior, transition = single_label_noise.infer_true_classes(scores, labels)
-    refitted = ridge.leave_one_out(posterior, penalty / _PENALTY_REDUCTION)
-    # A label leaks into its own second score through its neighbours' posteriors, so that alone would miss errors.
-    combined = scores / (scores.std() + 1e-12) + refitted / (refitted.std() + 1e-12)
-    return single_label_noise.infer_errors(combined, labels, transition)
+    groups = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
+    confirmed = torch.zeros(len(labels), dtype=torch.bool) if confirmed is None else confirmed
+    targets = (labels if labels.ndim > 1 else F.one_hot(labels, classes)).float()
+    _, penalty, ridge = best_ridge(features, targets, groups)
+    if labels.ndim > 1:
+        with_label, without = ridge.class_scores(torch.cat([targets, 1 - targets], 1), penalty).chunk(2, 1)
+        return multi_label_noise.infer_errors(with_label - without, labels, confirmed)
+
+    # Labels that a group shares tend to be wrong together, so they count as one.
+    pairs, pair_of, repeats = (groups * classes + labels).unique(return_inverse=True, return_counts=True)
+    is_only_example = (pairs % classes).bincount(minlength=classes)[labels] == 1  # nothing is left to judge it by
+    is_trusted = (confirmed | is_only_example)[:, None]
+    weights = ~is_trusted[:, 0] / repeats[pair_of].clamp(max=_MOST_SHARED_ERRORS)
+    first_scores = _unit_spread(ridge.class_scores(targets, penalty))
+    fit = infer_true_classes(first_scores, labels, weights)
+    for _ in range(_REFITS):
+        scores = _unit_spread(ridge.class_scores(targets.where(is_trusted, fit.posterior), penalty))
+        fit = infer_true_classes(scores.lerp(first_scores, _FIRST_SCORES_SHARE), labels, weights)
+    is_random = not is_above_chance(first_scores.argmax(1), labels, len(pairs))
+    return _conclude(replace(fit, posterior=targets.where(is_trusted, fit.posterior)), labels, is_random)
+
+
+def audit_by_model(logits: Tensor, labels: Tensor) -> LabelAudit:
+    """Audit labels with a model that has not trained on them, in place of a probe."""
+    if labels.ndim > 1:
+        return multi_label_noise.infer_errors(logits, labels)
+    fit = infer_true_classes(logits, labels, torch.ones(len(labels)))
+    return _conclude(fit, labels, not is_above_chance(logits.argmax(1), labels, len(labels)))
+
+
+def _conclude(fit: NoiseFit, labels: Tensor, is_random: bool) -> LabelAudit:
+    posterior = _keep_every_class(_raise_odds(fit.posterior, labels), labels)
+    errors = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
+    alternatives = (posterior + 1e-9 * fit.from_image).scatter(1, labels[:, None], -1.0).argmax(1)
+    margin = math.hypot(2 * math.sqrt(fit.rate_variance), _OVERLAP_MISTAKEN_FOR_NOISE * fit.overlap)
+    transition = _transition(posterior, labels)
+    return LabelAudit(labels, posterior, fit.from_image, errors, alternatives, transition, margin, is_random)
+
+
+def is_above_chance(predictions: Tensor, labels: Tensor, independent_images: int) -> bool:
+    """Whether predictions agree with the labels more than shuffled ones would, by a one-sided test at 5%."""
+    classes = int(max(predictions.max(), labels.max())) + 1
+    predicted, given = (each.bincount(minlength=classes).double() / len(each) for each in (predictions, labels))
+    chance = float(predicted @ given)
+    variance = max(0.0, chance + chance**2 - float(predicted * given @ (predicted + given))) / independent_images
+    return (predictions == labels).double().mean().item() > chance + 1.645 * math.sqrt(variance) + 1e-9
 
 
 def can_distinguish(one: Tensor, other: Tensor) -> bool:
     """Return whether a probe can tell two sets of features apart. If there are too few images to know, return True."""
     sides = torch.cat([torch.zeros(len(one)), torch.ones(len(other))])
-    guesses = KernelRidge([torch.cat([one, other])]).leave_one_out(sides[:, None], penalty=1.0)[:, 0] > 0.5
+    guesses = KernelRidge([torch.cat([one, other])]).leave_out(sides[:, None], penalty=1.0)[:, 0] > 0.5
     return len(sides) < _MIN_IMAGES_TO_DISTINGUISH or (guesses == sides).float().mean().item() > _CLEARLY_ABOVE_CHANCE
+
+
+def _unit_spread(scores: Tensor) -> Tensor:
+    return scores / (scores.std() + 1e-12)
+
+
+def _raise_odds(posterior: Tensor, labels: Tensor) -> Tensor:
+    """People's mistakes look plausible, so EM finds too few. Raising the odds does little harm to random noise."""
+    noisiness = min(1.0, (1 - posterior.gather(1, labels[:, None]).mean().item()) / _FULL_FACTOR_RATE)
+    odds = torch.full_like(posterior, _ODDS_FACTOR**noisiness).scatter_(1, labels[:, None], 1.0)
+    return F.normalize(posterior * odds, p=1)
+
+
+def _keep_every_class(posterior: Tensor, labels: Tensor) -> Tensor:
+    """Trust the likeliest tenth of each class's labels outright, and at least one."""
+    order = posterior.gather(1, labels[:, None])[:, 0].argsort(descending=True, stable=True)
+    for members in order[labels[order].argsort(stable=True)].split(labels.bincount().tolist()):
+        kept = members[: math.ceil(_SHARE_ALWAYS_KEPT * len(members))]
+        posterior[kept] = F.one_hot(labels[kept], posterior.shape[1]).to(posterior)
+    return posterior
+
+
+def _transition(posterior: Tensor, labels: Tensor) -> Tensor:
+    classes = posterior.shape[1]
+    counts, same = torch.zeros(classes, classes).index_add_(1, labels, posterior.T), torch.eye(classes)
+    rate = (1 - counts.trace() / len(labels)).clamp(1e-6, 1)
+    return F.normalize(counts + _TRANSITION_PRIOR_IMAGES * ((1 - rate) * same + rate * (1 - same) / (classes - 1)), p=1)

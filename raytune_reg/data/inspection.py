@@ -139,7 +139,9 @@ def inspect_samples(samples: Samples) -> Inspection:
     pairs = _duplicate_pairs(repeated)
     (conflicts, conflict_kinds), (leaks, leak_kinds) = map(sets_that_differ_in, ["label", "split"])
     names = pd.Series(samples.classes)
+    confirmed = max(0, int(table["confirmed"].sum()) - samples.relabelled)
     changes = f"your corrections changed {samples.relabelled:,} and dropped {samples.dropped:,}"
+    changes += f", and confirmed {confirmed:,}" if confirmed else ""
     return Inspection(
         counts=counts,
         sizes=sizes,
@@ -152,7 +154,7 @@ def inspect_samples(samples: Samples) -> Inspection:
         leaks=leaks,
         leak_kinds=leak_kinds,
         lookalikes=list(names[names.map(spreadsheet_key).duplicated(keep=False)]),
-        corrections=changes if samples.relabelled or samples.dropped else None,
+        corrections=changes if samples.relabelled or samples.dropped or confirmed else None,
         totals={split: samples.count(split) for split in _SPLITS},
         noun=samples.noun,
         with_no_label=int((table["label"] == "").sum()) if samples.multi_label else None,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs
 from raytune_reg.pipeline.plan import Plan
+from raytune_reg.reporting.audit_text import audit_figures, describe_audit
 
 
 def audit_run(plan: Plan, inputs: Inputs, note: Callable[[str], None]) -> LabelAudit | None:
@@ -13,5 +14,5 @@ def audit_run(plan: Plan, inputs: Inputs, note: Callable[[str], None]) -> LabelA
         note("The time budget is too short to audit the labels as well, so there will be no label_issues.csv.")
         return None
     audit = inputs.audit(plan.space.default, TRAIN_AND_VAL)
-    note(f"Audit: about {audit.suspects.double().mean():.0%} of the labels look wrong.")
+    note(f"Audit: {' '.join(describe_audit(audit_figures(audit)))}")
     return audit

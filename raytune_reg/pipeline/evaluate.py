@@ -1,12 +1,14 @@
 """The evaluate stage: calibrates the final model and scores it. Only this stage reads the test split."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from raytune_reg.audit.accuracy import AccuracyEstimate, estimate_accuracy
 from raytune_reg.audit.findings import LabelAudit
+from raytune_reg.audit.labels import audit_by_model, is_above_chance
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
 from raytune_reg.pipeline.inputs import Inputs
@@ -15,7 +17,11 @@ from raytune_reg.pipeline.select import Selection
 from raytune_reg.runs.history import History
 from raytune_reg.settings import Metric
 from raytune_reg.tasks import calibration, metrics, val_statistics
+from raytune_reg.tasks.intervals import Groups
+from raytune_reg.tasks.val_scores import ValScores
 from raytune_reg.training import forward
+
+_NOTABLE_NOISE_RATE = 0.03
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class EvaluatedModel:
     """The whole, calibrated model, as it is exported."""
     logits: dict[str, Tensor]
     """The logits of each split. Those of val are from before any training on val."""
+    val_posterior: Tensor
+    """The probability of each true class for each val image. With no audit, it repeats the labels."""
     figures: dict[str, Any]
     """The scores, by their keys in summary.json."""
 
@@ -34,17 +42,67 @@ def evaluate_model(
     config, val_logits = selection.trial.config, selection.winner.val_logits
     model, metric, sharpness = copy.deepcopy(inputs.model(config)), config.train.metric, 1.0
     model.net.load_state_dict(model.net.state_dict() | final.weights)
+    estimate = _estimate_accuracy(selection, final, history, inputs, audit)
+    posterior = estimate.posterior if estimate else inputs.task.targets(inputs.labels(("val",)), val_logits)
     # Scaling a softmax's logits reorders the images, which would change the AUROC that the model was chosen by.
     if len(val_logits) and (metric != "auroc" or model.task.multi_label):
-        transition = audit.transition if audit else None
-        sharpness = calibration.fit_sharpness(model.task, val_logits, inputs.labels(("val",)), transition)
+        sharpness = calibration.fit_sharpness(model.task, val_logits, posterior) * final.logit_scale
         model.scale_logits(sharpness)
     logits = {"val": val_logits, "test": val_logits[:0]}
     if inputs.samples.count("test"):
         test = inputs.as_scored(config, "test")
         logits["test"] = forward.compute_outputs(for_inference(model, inputs.device), test).logits.cpu()
-    figures = _split_figures(inputs, "val", val_logits, metric) | _split_figures(inputs, "test", logits["test"], metric)
-    return EvaluatedModel(model, logits, figures | _val_estimates(selection, history) | {"calibration": sharpness})
+    figures = {
+        "accuracy_estimate": estimate and estimate.value,
+        "accuracy_interval": estimate and list(estimate.interval),
+        **_split_figures(inputs, "val", val_logits, metric),
+        **_split_figures(inputs, "test", logits["test"], metric),
+        **_val_estimates(selection, history, _val_groups(inputs)),
+        **_checks(inputs, logits),
+        "calibration": sharpness,
+    }
+    return EvaluatedModel(model, logits, posterior, figures)
+
+
+def _estimate_accuracy(
+    selection: Selection, final: FinalWeights, history: History, inputs: Inputs, audit: LabelAudit | None
+) -> AccuracyEstimate | None:
+    """Return None if there is nothing to judge the model by."""
+    winner, train, val = selection.winner, inputs.samples.count("train"), inputs.samples.count("val")
+    if not (val and audit) or audit.labels_look_random:
+        return None
+    rivals = [scores.as_merits() for scores in _rivals(selection, history)]
+    optimism = val_statistics.selection_bias(winner.val_scores.as_merits(), rivals)
+    growth = 1 + val / train if final.trained_on_val else 1
+    return estimate_accuracy(winner.val_logits, audit, _val_groups(inputs), optimism, growth)
+
+
+def _checks(inputs: Inputs, logits: dict[str, Tensor]) -> dict[str, Any]:
+    """Look for signs that a score does not mean what it seems to."""
+    split = "test" if len(logits["test"]) else "val"
+    labels, predictions = inputs.labels((split,)), inputs.task.predictions(logits[split])
+    has_classes = not inputs.task.multi_label and len(labels.unique()) > 1
+    is_constant = has_classes and len(predictions.unique()) == 1
+    test_audit = audit_by_model(logits["test"], labels) if split == "test" and len(labels) > 1 else None
+    is_test_noisy = test_audit and test_audit.noise_interval[0] > _NOTABLE_NOISE_RATE
+    return {
+        "only_predicted_class": inputs.samples.classes[predictions[0]] if is_constant else None,
+        "beats_chance": is_above_chance(predictions, labels, len(labels)) if has_classes else None,
+        "test_noise_rate": round(test_audit.noise_rate, 4) if test_audit and is_test_noisy else None,
+        "already_trained_on": inputs.samples.already_trained_on,
+    }
+
+
+def _val_groups(inputs: Inputs) -> Groups:
+    return inputs.samples.values(("val",), "group")
+
+
+def _rivals(selection: Selection, history: History) -> list[ValScores]:
+    epochs = (epoch for trial in history.trials if not trial.failed for epoch in trial.contenders)
+    return [
+        *(epoch.image_scores for epoch in epochs if epoch.val_scores and not epoch.shared),
+        *selection.other_candidates,
+    ]
 
 
 def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -> dict[str, Any]:
@@ -59,24 +117,23 @@ def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -
     return figures
 
 
-def _val_estimates(selection: Selection, history: History) -> dict[str, Any]:
+def _val_estimates(selection: Selection, history: History, groups: Groups) -> dict[str, Any]:
     """Correct the winner's val score, and its gain over the default config, for selection bias."""
     keys = "val_estimate", "val_interval", "gain", "gain_interval", "posterior_gain", "posterior_gain_interval"
     figures: dict[str, Any] = dict.fromkeys(keys)
     if not len(winner := selection.winner.val_scores):
         return figures
-    trials = [trial for trial in history.trials if not trial.failed]
-    rivals = [e.image_scores for trial in trials for e in trial.contenders if e.val_scores and not e.shared]
-    rivals += selection.other_candidates
+    rivals = _rivals(selection, history)
     if history.metric == "accuracy":
         figures["val_accuracy"] = float(winner.exact.mean())
-    figures["val_estimate"], *figures["val_interval"] = val_statistics.corrected_score(winner, rivals)
+    figures["val_estimate"], *figures["val_interval"] = val_statistics.corrected_score(winner, rivals, groups)
     default = history.trials[0]
     if len(history.trials) > 1 and not default.failed and default.peak and default.peak.val_scores:
         ours, theirs = [winner, *rivals], [epoch.image_scores for epoch in [default.peak, *default.contenders]]
         theirs = list(filter(len, theirs))
-        figures["gain"], *figures["gain_interval"] = val_statistics.corrected_gain(ours, theirs)
+        figures["gain"], *figures["gain_interval"] = val_statistics.corrected_gain(ours, theirs, groups)
         if winner.posterior is not None:
-            both = ([replace(scores, exact=scores.merits) for scores in side] for side in (ours, theirs))
-            figures["posterior_gain"], *figures["posterior_gain_interval"] = val_statistics.corrected_gain(*both)
+            ours, theirs = ([scores.as_merits() for scores in side] for side in (ours, theirs))
+            gain, *interval = val_statistics.corrected_gain(ours, theirs, groups)
+            figures |= {"posterior_gain": gain, "posterior_gain_interval": interval}
     return figures

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from raytune_reg.audit.labels import can_distinguish
-from raytune_reg.audit.probe import best_ridge
+from raytune_reg.audit.ridge import best_ridge
 from raytune_reg.config.loading import is_set, load_space, value_in, with_defaults
 from raytune_reg.config.schema import Config
 from raytune_reg.config.space import Space

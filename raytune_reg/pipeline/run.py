@@ -15,9 +15,10 @@ from raytune_reg.execution.local import LocalExecutor
 from raytune_reg.pipeline.audit import audit_run
 from raytune_reg.pipeline.budget import Budget
 from raytune_reg.pipeline.evaluate import evaluate_model
-from raytune_reg.pipeline.inputs import Inputs, load_inputs
+from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.pipeline.plan import Plan, plan_run
 from raytune_reg.pipeline.refit import refit_model
+from raytune_reg.pipeline.samples import load_run_samples
 from raytune_reg.pipeline.search import close_search, open_search
 from raytune_reg.pipeline.select import select_model
 from raytune_reg.pipeline.write import write_results
@@ -44,7 +45,7 @@ def run_pipeline(
     """Run or resume a search. The time budget counts from `started`."""
     earlier = run_folder.check_out(out, resume)
     _refuse_missing_device(space, address)
-    inputs = load_inputs(space.default, earlier.samples)
+    inputs = Inputs(space.default, load_run_samples(space.default, earlier.samples, others=space.corners()))
     display.describe(space, inputs.samples)
     budget = Budget(inputs, started, space.default.search.time_budget)
     plan = plan_run(space, earlier.space, inputs, budget, address, display.note)

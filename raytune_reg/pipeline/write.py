@@ -3,8 +3,6 @@
 import time
 from typing import Any
 
-import pandas as pd
-
 from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.config.files import dump_yaml
 from raytune_reg.config.loading import load_space
@@ -15,7 +13,8 @@ from raytune_reg.pipeline.inputs import Inputs
 from raytune_reg.pipeline.refit import FinalWeights
 from raytune_reg.pipeline.select import Selection
 from raytune_reg.reporting import settings_text
-from raytune_reg.reporting.label_issues import find_label_issues
+from raytune_reg.reporting.audit_text import audit_figures
+from raytune_reg.reporting.label_issues import find_label_issues, flag_figures
 from raytune_reg.runs import tables
 from raytune_reg.runs.events import FORMAT_VERSION, INTERRUPTED, OUT_OF_TIME, RunHalted
 from raytune_reg.runs.history import History, Trial
@@ -43,14 +42,15 @@ def write_results(
     if audit:
         val_margins = inputs.task.margins(evaluated.logits["val"], inputs.labels(("val",)))
         issues = find_label_issues(inputs.samples, audit, [selection.train_margins, val_margins])
-        run.store.write(LABEL_ISSUES, tables.to_csv(issues.drop(columns="split"), for_editing=True))
+        run.store.write(LABEL_ISSUES, tables.to_csv(issues, for_editing=True))
     if len(relabelling := tables.relabelling_table(selection.trial)):
         run.store.write("relabelling.csv", tables.to_csv(relabelling))
     summary = {
         "format_version": FORMAT_VERSION,
         "metric": run.history.metric,
         **evaluated.figures,
-        **_label_figures(issues),
+        **({"label_noise": None, "labels_flagged": None} if issues is None else flag_figures(issues)),
+        **audit_figures(audit),
         **_search_figures(run.history, selection, final),
         "winning_settings": _winning_settings(space, selection.trial),
         "start_digest": inputs.start_digest(selection.trial.config),
@@ -63,20 +63,14 @@ def write_results(
     from raytune_reg.reporting.report import write_report  # loads matplotlib
 
     shown = "test" if inputs.samples.count("test") else "val"
-    write_report(run, space, summary, inputs.samples, issues, (shown, evaluated.logits[shown]))
+    posterior = evaluated.val_posterior if shown == "val" and summary["accuracy_estimate"] is not None else None
+    write_report(run, space, summary, inputs.samples, issues, (shown, evaluated.logits[shown], posterior))
     return Result(_write_with_time(run, summary), run.store)
 
 
 def _write_with_time(run: RunFolder, summary: Summary) -> Summary:
     write_summary(run.store, timed := summary | {"seconds": round(run.history.seconds_at(time.time()), 1)})
     return timed
-
-
-def _label_figures(issues: pd.DataFrame | None) -> Summary:
-    if issues is None:
-        return {"label_noise": None, "labels_flagged": None}
-    shares = issues.groupby("split")["flagged"].mean()
-    return {"label_noise": shares.round(4).to_dict(), "labels_flagged": int(issues["flagged"].sum())}
 
 
 def _search_figures(history: History, selection: Selection, final: FinalWeights) -> Summary:

@@ -13,7 +13,7 @@ from raytune_reg.data.samples import Samples
 from raytune_reg.reporting import plots, settings_text
 from raytune_reg.reporting.audit_text import describe_audit
 from raytune_reg.reporting.page import FILE, TEMPLATES, label_sections
-from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_halt, describe_result
+from raytune_reg.reporting.summary_text import METRIC_NAMES, describe_doubts, describe_halt, describe_result
 from raytune_reg.runs import tables
 from raytune_reg.runs.history import History, Trial
 from raytune_reg.runs.run_folder import RunFolder
@@ -35,9 +35,9 @@ def write_report(
     summary: Summary,
     samples: Samples,
     issues: pd.DataFrame | None,
-    outputs: tuple[str, Tensor],
+    outputs: tuple[str, Tensor, Tensor | None],
 ) -> None:
-    """Write the report. `outputs` holds a split's name and the winner's logits for it."""
+    """Write the report. `outputs` holds a split's name, the winner's logits for it, and any posterior to score by."""
     history = run.history
     trials = tables.trials_table(history, run.searched_keys).to_pylist()
     score = "val_posterior_score" if history.selects_by_posterior else f"val_{history.metric}"
@@ -53,12 +53,13 @@ def write_report(
     page = TEMPLATES.get_template("report.html.jinja").render(
         summary=summary,
         result=describe_result(summary),
-        findings=describe_audit(summary) if summary.get("noise_rate") is not None else [],
+        findings=describe_audit(summary) if summary["noise_rate"] is not None else [],
         **label_sections(samples, issues),
         leaders=list(zip(trials, settings, strict=False)),
         keys=[key for key in run.searched_keys if any(cells.get(key) for cells in settings)],
         charts=charts,
         **_settings_section(space, history, summary["best_trial"]),
+        doubts=describe_doubts(summary),
         halt=describe_halt(summary),
         classes=_by_class(samples, *outputs) if len(outputs[1]) else None,
         config=dump_yaml(summary["best_config"]),
@@ -91,22 +92,29 @@ def set_last_section(store: Store, section: str) -> None:
     store.write(FILE, f"{before}{_LAST_SECTION_MARKER}{section}\n</body>\n</html>\n".encode())
 
 
-def _by_class(samples: Samples, split: str, logits: Tensor) -> dict[str, Any]:
+def _by_class(samples: Samples, split: str, logits: Tensor, posterior: Tensor | None) -> dict[str, Any]:
     task = task_for(multi_label=samples.multi_label)
     given, names = torch.from_numpy(samples.labels(split)), np.array(samples.classes, object)
-    right, images, predicted = metrics.class_counts(task, logits, given).numpy()
-    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images})
-    rows["recall"], rows["precision"] = right / rows["images"], right / pd.Series(predicted)
+    truth = task.targets(given, logits) if posterior is None else posterior
+    predicted = task.targets(task.predictions(logits), logits)
+    right, images = (truth * predicted).sum(0), truth.sum(0)
+    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images.round().long()})
+    rows["recall"], rows["precision"] = (right / images).where(images >= 0.5, torch.nan), right / predicted.sum(0)
+    found = {"split": split, "by_posterior": posterior is not None}
     if samples.multi_label:
         rows["auroc"] = np.array(metrics.measure(task, "auroc", logits, given).by_class, float)
-        return {"split": split, "rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
-    labels, guesses = given.numpy(), logits.argmax(1).numpy()
-    mistakes = pd.DataFrame({"label": names[labels], "guess": names[guesses]})[labels != guesses].value_counts()
-    found = {"split": split, "rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
-    found |= {"mistakes": list(mistakes.head(_MAX_CONFUSIONS).items()), "matrix": None, "heat_map": None}
-    if len(names) <= _MAX_CLASSES_IN_A_PLOT:
-        counts = np.bincount(labels * len(names) + guesses, minlength=len(names) ** 2).reshape(len(names), -1)
-        if len(names) <= _MAX_CLASSES_IN_A_TABLE:
-            return found | {"matrix": counts.tolist()}
-        found["heat_map"] = plots.heat_map(counts / images.clip(1)[:, None])
+        return found | {"rows": rows.sort_values("auroc", kind="stable").to_dict("records")}
+    counts = torch.zeros(len(names), len(names)).index_add_(1, logits.argmax(1), truth.T).round_()
+    found |= {"rows": rows.sort_values("recall", kind="stable").to_dict("records"), "names": list(names)}
+    found |= {"mistakes": _commonest_mistakes(counts, names), "matrix": None, "heat_map": None}
+    if len(names) <= _MAX_CLASSES_IN_A_TABLE:
+        found["matrix"] = counts.long().tolist()
+    elif len(names) <= _MAX_CLASSES_IN_A_PLOT:
+        found["heat_map"] = plots.heat_map((counts / images.clamp(min=1)[:, None]).numpy())
     return found
+
+
+def _commonest_mistakes(counts: Tensor, names: np.ndarray[Any, Any]) -> list[tuple[tuple[str, str], int]]:
+    cells = [(true, guess) for true, guess in counts.nonzero().tolist() if true != guess]
+    cells.sort(key=lambda cell: -float(counts[cell]))
+    return [((names[true], names[guess]), int(counts[true, guess])) for true, guess in cells[:_MAX_CONFUSIONS]]

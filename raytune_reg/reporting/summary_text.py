@@ -11,7 +11,6 @@ METRIC_NAMES = {
     "macro_f1": "macro F1",
     "auroc": "mean AUROC",
 }
-_NOTABLE_NOISE_RATE = 0.03
 
 
 def shown(score: float | None, metric: str) -> str:
@@ -35,23 +34,42 @@ def describe_halt(summary: Summary) -> str | None:
     return f"Stopped early ({summary['halted']}); this is the best model so far."
 
 
+def describe_doubts(summary: Summary) -> list[str]:
+    """Return a warning for each sign that the scores do not mean what they seem to."""
+    doubts = [
+        f"The starting model has already trained on {count:,} of the {split} samples, so that score is too high."
+        for split, count in summary["already_trained_on"].items()
+    ]
+    if rate := summary["test_noise_rate"]:
+        doubts.append(f"About {rate:.0%} of the test labels look wrong too, so the test score is probably too low.")
+    if summary["labels_look_random"]:
+        doubts.append("The labels look random to the backbone, so the accuracy on true labels cannot be estimated.")
+    if (name := summary["only_predicted_class"]) is not None:
+        doubts.append(f"The model predicts '{name}' for everything. Train for longer, or check the labels.")
+    elif summary["beats_chance"] is False:
+        doubts.append("The model is not clearly better than chance.")
+    return doubts
+
+
 def _scores(summary: Summary) -> Iterator[str]:
     metric = summary["metric"]
     name, test, val = METRIC_NAMES[metric], summary[f"test_{metric}"], summary[f"val_{metric}"]
     if test is not None:
         yield f"Test {name}: {shown(test, metric)}"
+    if (accuracy := summary["accuracy_estimate"]) is not None and metric != "auroc":
+        low, high = summary["accuracy_interval"]
+        source = "" if test is None else ", from train and val alone"
+        yield f"Estimated accuracy on true labels{source}: {accuracy:.1%} (95% interval {low:.1%} to {high:.1%})."
     if val is not None:
         val, estimate, low, high = (shown(x, metric) for x in (val, summary["val_estimate"], *summary["val_interval"]))
         correction = ""
         if estimate != val:
             correction = f". Corrected for the choice of {'trial and epoch' if summary['trials'] > 1 else 'epoch'}: "
             correction += estimate
-        yield f"Validation {name}: {val}{correction} (95% interval {low} to {high})."
+        yield f"Validation {name}, against the given labels: {val}{correction} (95% interval {low} to {high})."
     by_label = summary.get("test_label_auroc") or summary.get("val_label_auroc") or {}
     if ranked := sorted((area, label) for label, area in by_label.items() if area is not None):
         yield f"Lowest AUROCs: {', '.join(f'{label} {area:.3f}' for area, label in ranked[:5])}."
-    if (noise := (summary["label_noise"] or {}).get("val", 0)) > _NOTABLE_NOISE_RATE:
-        yield f"About {noise:.0%} of the val labels look wrong, so that is agreement with noisy labels, not accuracy."
 
 
 def _comparison_with_default(summary: Summary) -> Iterator[str]:
@@ -66,6 +84,8 @@ def _comparison_with_default(summary: Summary) -> Iterator[str]:
     for key in (key for key in against if summary[key] is not None):
         gain, low, high = (100 * x for x in (summary[key], *summary[f"{key}_interval"]))
         verdict = "beyond noise" if low > 0 or high < 0 else "within noise"
+        if low > 0 > summary["gain"]:  # the probe favours models that resemble it
+            verdict = "not borne out by the labels"
         interval = f" (95% interval {low:+.1f} to {high:+.1f})" if low != high else ""
         yield f"Gain over the default config {against[key]}: {gain:+.1f} points{interval}, which is {verdict}."
     if (epochs := summary["default_cut_at_epoch"]) is not None:

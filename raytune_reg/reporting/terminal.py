@@ -19,7 +19,14 @@ from raytune_reg.data.samples import Samples
 from raytune_reg.data.sources.demo import demo_folder
 from raytune_reg.reporting import settings_text
 from raytune_reg.reporting.audit_text import describe_audit
-from raytune_reg.reporting.summary_text import METRIC_NAMES, counted, describe_halt, describe_result, shown
+from raytune_reg.reporting.summary_text import (
+    METRIC_NAMES,
+    counted,
+    describe_doubts,
+    describe_halt,
+    describe_result,
+    shown,
+)
 from raytune_reg.runs.audit_result import AuditResult
 from raytune_reg.runs.events import EpochDone, Event, TrialEnded
 from raytune_reg.runs.history import History, Trial
@@ -84,6 +91,8 @@ class Terminal:
             self.note(warning, "yellow")
         for index, line in enumerate(describe_result(summary)):
             self.note(line, None if index else "bold")
+        for line in describe_doubts(summary):
+            self.note(line, "yellow")
         epochs = counted(summary["epochs_trained"], "epoch")
         self.note(f"Model: {result.folder}/model   ({epochs} in {_clock(summary['seconds'])})")
         if summary["labels_flagged"] is not None:

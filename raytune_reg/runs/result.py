@@ -61,6 +61,17 @@ class Result:
         return self.summary["test_accuracy"]
 
     @property
+    def accuracy_estimate(self) -> float | None:
+        """The accuracy on true labels, as estimated from train and val. None if there was nothing to judge by."""
+        return self.summary["accuracy_estimate"]
+
+    @property
+    def accuracy_interval(self) -> tuple[float, float] | None:
+        """The 95% interval of `accuracy_estimate`."""
+        interval = self.summary["accuracy_interval"]
+        return interval and tuple(interval)
+
+    @property
     def val_score(self) -> float | None:
         """The score on the val split, in the run's `train.metric`."""
         return self.summary[f"val_{self.summary['metric']}"]

@@ -20,6 +20,9 @@ _ADDED_TO_SUMMARY: dict[str, Any] = {
     "start_digest": None,
     # Format 4
     **dict.fromkeys(["posterior_gain", "posterior_gain_interval", "default_cut_at_epoch", "best_trial_status"]),
+    **dict.fromkeys(["accuracy_estimate", "accuracy_interval", "noise_rate", "noise_interval", "labels_look_random"]),
+    **dict.fromkeys(["test_noise_rate", "only_predicted_class", "beats_chance"]),
+    "already_trained_on": {},
     "selected_by": "labels",
     "winning_settings": [],
 }

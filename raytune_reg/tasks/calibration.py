@@ -1,4 +1,4 @@
-"""Scales a model's logits so that its confidence is its chance of being right, though val labels may be wrong."""
+"""Scales a model's logits so that its confidence is its chance of being right."""
 
 import torch
 from torch import Tensor
@@ -10,18 +10,15 @@ _PRIOR_WIDTH = 0.7
 """The prior's standard deviation on the log factor. Without it, a few correct val images would make that infinite."""
 
 
-def fit_sharpness(task: Task, logits: Tensor, labels: Tensor, transition: Tensor | None) -> float:
-    """Fit the likeliest factor on the logits. The labels may be clean, as noisy as `transition` says, or between."""
-    logits, labels = task.softmax_logits(logits), task.softmax_labels(labels)
+def fit_sharpness(task: Task, logits: Tensor, posterior: Tensor) -> float:
+    """Fit the likeliest factor on the logits. `posterior` holds each image's probability of each true class."""
     step = logits.numel() // _MAX_VALUES + 1
-    logits, labels = logits[::step].cpu(), labels[::step]
-    clean = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
-    noisy = clean if transition is None else transition[:, labels].T.to(clean)
+    logits, posterior, loss = logits[::step].cpu(), posterior[::step], task.loss()
+    softmaxes = len(task.softmax_logits(logits))
 
-    def log_posterior(log_factor: float) -> float:
-        probabilities = (logits * torch.tensor(log_factor).exp()).softmax(1)
-        if_clean, if_noisy = (probabilities * clean).sum(1), (probabilities * noisy).sum(1)
-        mixed = torch.lerp(if_clean, if_noisy, torch.tensor([[0.0], [0.5], [1.0]]))
-        return (mixed + 1e-9).log().sum(1).max().item() - (log_factor / _PRIOR_WIDTH) ** 2 / 2
+    def cost(log_factor: Tensor) -> float:
+        return float(
+            softmaxes * loss(logits * log_factor.exp(), posterior).mean() + (log_factor / _PRIOR_WIDTH) ** 2 / 2
+        )
 
-    return torch.tensor(max(torch.linspace(-2, 2, 81).tolist(), key=log_posterior)).exp().item()
+    return min(torch.linspace(-2, 2, 81), key=cost).exp().item()

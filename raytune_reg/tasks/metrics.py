@@ -53,12 +53,6 @@ def pseudo_values(task: Task, metric: Metric, logits: Tensor, labels: Tensor) ->
     return value + (len(labels) - 1) * (left_out.mean() - left_out)
 
 
-def class_counts(task: Task, logits: Tensor, labels: Tensor) -> Tensor:
-    """Count, for each class, its true positives, its labels and its predictions. The shape is [3, classes]."""
-    masks = _labelled_and_predicted(task, logits, labels)
-    return torch.stack([torch.stack([given & predicted, given, predicted]).sum(1) for given, predicted in masks], 1)
-
-
 def _ratios(task: Task, metric: Metric, logits: Tensor, labels: Tensor) -> Iterator[_Ratio]:
     if metric == "accuracy":
         yield _ratio_of_sums(task.is_right(logits, labels), torch.ones(len(labels)))

@@ -1,6 +1,6 @@
 """A score for each val image, so that two models can be compared image by image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,9 @@ class ValScores:
     def merits(self) -> NDArray[np.float64]:
         """The scores whose mean decides the winner."""
         return self.exact if self.posterior is None else self.posterior
+
+    def as_merits(self) -> "ValScores":
+        return replace(self, exact=self.merits)
 
     def to_bytes(self) -> tuple[bytes, bytes]:
         """Return the scores against the labels, and those against the posterior.

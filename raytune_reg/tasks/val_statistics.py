@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raytune_reg.tasks.intervals import Groups, Z, design_effect, wilson_interval
 from raytune_reg.tasks.val_scores import ValScores
 
-_Z = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 300
 _MAX_RIVALS = 500
 
@@ -26,8 +25,8 @@ def choose(candidates: Sequence[ValScores]) -> int:
     return max(clear, key=lambda index: candidates[index].soft.mean(), default=0)
 
 
-def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[float, float, float]:
-    """Return the score less the bias of being the best of several candidates, and its 95% interval.
+def selection_bias(winner: ValScores, rivals: Sequence[ValScores]) -> float:
+    """Return how much being the best of several candidates has added to the winner's score.
 
     Each bootstrap sample picks its own best candidate, which is then scored on the images that it left out.
     """
@@ -36,38 +35,43 @@ def corrected_score(winner: ValScores, rivals: Sequence[ValScores]) -> tuple[flo
     right = np.array([each.exact for each in candidates], np.float32)
     merits = np.array([each.merits for each in candidates], np.float32)
     draws = rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES).astype(np.float32)
-    is_accuracy = winner.metric == "accuracy"
-    jitter = 1e-3 if is_accuracy else 0  # accuracies often tie
+    jitter = 1e-3 if winner.metric == "accuracy" else 0  # accuracies often tie
     ties_broken = draws @ merits.T + rng.random((_RESAMPLES, len(right))) * jitter
     left_out, best = draws == 0, right[merits.sum(1).argmax()]
-    optimism = ((best - right[ties_broken.argmax(1)]) * left_out).sum() / max(1, left_out.sum())
-    score = float(np.clip(right[0].mean(dtype=float) - max(0.0, optimism), 0, 1))
-    # Wilson's interval, which stays sound at 100% and for a handful of images. Another metric counts as an
-    # accuracy on as many images as would make it as uncertain.
-    if not is_accuracy and (variance := right[0].var(dtype=float)) > 1e-12:
-        count = max(1, round(count * right[0].mean(dtype=float) * (1 - right[0].mean(dtype=float)) / variance))
-    centre = (count * score + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * math.sqrt(count * score * (1 - score) + _Z**2 / 4) / (count + _Z**2)
-    return score, max(0.0, centre - half), min(1.0, centre + half)
+    return max(0.0, float(((best - right[ties_broken.argmax(1)]) * left_out).sum() / max(1, left_out.sum())))
 
 
-def corrected_gain(ours: Sequence[ValScores], theirs: Sequence[ValScores]) -> tuple[float, float, float]:
+def corrected_score(
+    winner: ValScores, rivals: Sequence[ValScores], groups: Groups = None
+) -> tuple[float, float, float]:
+    """Return the score less its selection bias, and its 95% interval."""
+    mean, count = float(winner.exact.mean()), len(winner)
+    score = float(np.clip(mean - selection_bias(winner, rivals), 0, 1))
+    # Another metric counts as an accuracy on as many images as would make it as uncertain.
+    if winner.metric != "accuracy" and (variance := winner.exact.var()) > 1e-12:
+        count = max(1, round(count * mean * (1 - mean) / variance))
+    return score, *wilson_interval(score, count / design_effect(winner.exact, groups))
+
+
+def corrected_gain(
+    ours: Sequence[ValScores], theirs: Sequence[ValScores], groups: Groups = None
+) -> tuple[float, float, float]:
     """Return the gain of one chosen model over another, and its 95% interval.
 
     Each sequence holds a chosen model and then its rivals. Our model was chosen from more candidates, so the gain is
     reduced by the amount by which its selection bias exceeds theirs.
     """
-    our_bias, their_bias = (side[0].exact.mean() - corrected_score(side[0], side[1:])[0] for side in (ours, theirs))
-    gain, low, high = paired_gain(ours[0], theirs[0])
+    our_bias, their_bias = (selection_bias(side[0], side[1:]) for side in (ours, theirs))
+    gain, low, high = paired_gain(ours[0], theirs[0], groups)
     bias = float(np.clip(our_bias - their_bias, 0, max(0.0, gain)))
     return gain - bias, low - bias, high - bias
 
 
-def paired_gain(scores: ValScores, reference: ValScores) -> tuple[float, float, float]:
+def paired_gain(scores: ValScores, reference: ValScores, groups: Groups = None) -> tuple[float, float, float]:
     """Return the mean difference in the metric, and its 95% interval."""
     differences = scores.exact - reference.exact
-    mean, half = float(differences.mean()), _Z * _standard_error(differences)
-    return mean, mean - half, mean + half
+    half = Z * _standard_error(differences) * math.sqrt(design_effect(differences, groups))
+    return (mean := float(differences.mean())), mean - half, mean + half
 
 
 def _standard_error(values: NDArray[np.float64]) -> float:

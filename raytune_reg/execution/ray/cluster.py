@@ -2,8 +2,8 @@
 
 import logging
 import os
-import signal
 import secrets
+import signal
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
