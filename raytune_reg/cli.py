@@ -137,9 +137,7 @@ def audit(
     assignments: Assignments = None,
 ) -> None:
     """List the labels to re-check, and train nothing."""
-    # In so short a command, scanning torch's objects for garbage would take a good part of the time.
-    with imports.quickly():
-        _call(raytune_reg.audit, context)
+    _call(raytune_reg.audit, context)
 
 
 @app.command(context_settings=_FLAGS_ONLY)

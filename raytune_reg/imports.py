@@ -1,25 +1,10 @@
-"""Imports heavy libraries quickly, and the user's own files by path."""
+"""Imports the user's own files by path."""
 
-import gc
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from raytune_reg.errors import UserError
-
-
-@contextmanager
-def quickly() -> Iterator[None]:
-    """Pause the garbage collector, which would repeatedly scan the many objects that torch, timm and Ray create."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def import_file(typed: str) -> None:

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 
-from raytune_reg.audit.accuracy import estimate_accuracy
-from raytune_reg.audit.labels import audit_by_model, audit_labels
+from raytune_reg.audit.accuracy import estimate_accuracy, labels_look_wrong
+from raytune_reg.audit.labels import audit_labels
 from raytune_reg.audit.ridge import KernelRidge
 from raytune_reg.reporting.audit_text import audit_figures, describe_audit
 from raytune_reg.tasks import val_statistics
@@ -152,9 +152,8 @@ def test_one_patients_images_count_as_one():
         assert np.ptp(interval(patients)) > 2.5 * np.ptp(interval(None))
 
 
-@pytest.mark.parametrize("strength", [1.5, 3.0])
-def test_a_model_tells_a_noisy_test_split_from_a_clean_one(strength):
-    true = torch.arange(1000) % 10
-    logits = model_logits(true, strength, 0)
-    assert audit_by_model(logits, true).noise_interval[0] == 0
-    assert audit_by_model(logits, spoil(true, 0.4)).noise_interval[0] > 0.03
+@pytest.mark.parametrize(("strength", "rate"), [(0.5, 0), (3.0, 0), (3.0, 0.3)])
+def test_only_a_noisy_test_split_is_called_noisy(strength, rate):
+    features, true = clusters(450, 5, 1.0)
+    estimate = estimate_accuracy(model_logits(true[300:], strength, 0), audit_labels([features], spoil(true, 0.2), 5))
+    assert labels_look_wrong(model_logits(true, strength, 1), spoil(true, rate), estimate) == (rate > 0)

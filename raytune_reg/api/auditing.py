@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raytune_reg import imports
 from raytune_reg.api.arguments import Data, Files, config_overrides
 from raytune_reg.api.decorator import verb
 from raytune_reg.config.loading import load_space
@@ -75,9 +74,8 @@ def audit(
     space = load_space({}, config_overrides(arguments))
     if space.dimensions:
         raise UserError(f"{space.searched_keys[0]}: is a distribution, but audit takes one value for each key.")
-    with imports.quickly():
-        from raytune_reg.pipeline.audit_command import run_audit
-        from raytune_reg.reporting.terminal import Terminal
+    from raytune_reg.pipeline.audit_command import run_audit
+    from raytune_reg.reporting.terminal import Terminal
 
     terminal = Terminal(quiet)
     result = run_audit(space, out, started, terminal.describe, terminal.note)

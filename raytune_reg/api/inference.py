@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raytune_reg import imports
 from raytune_reg.api.arguments import Data, Run, data_settings, run_store
 from raytune_reg.api.decorator import verb
 from raytune_reg.settings import local_path
@@ -41,8 +40,7 @@ def load(run: Run, *, overrides: Mapping[str, Any] | None = None, quiet: bool = 
     'cat'
     """
     settings = data_settings(".", overrides)  # each call gives its own paths
-    with imports.quickly():
-        from raytune_reg.inference.predictor import Predictor
+    from raytune_reg.inference.predictor import Predictor
 
     return Predictor(run_store(run), settings, quiet=quiet)
 
@@ -114,8 +112,7 @@ def evaluate(
     >>> raytune_reg.evaluate("runs/a", "other_photos").accuracy
     """
     settings = data_settings(data, overrides)
-    with imports.quickly():
-        from raytune_reg.inference.evaluation import evaluate_source
+    from raytune_reg.inference.evaluation import evaluate_source
 
     return evaluate_source(run_store(run), settings, split)
 
@@ -139,8 +136,7 @@ def export(run: Run, *, onnx: str | Path, quiet: bool = False) -> float:
     --------
     >>> raytune_reg.export("runs/a", onnx="model.onnx")
     """
-    with imports.quickly():
-        from raytune_reg.inference.onnx_export import export_onnx
-        from raytune_reg.runs.model_files import open_model
+    from raytune_reg.inference.onnx_export import export_onnx
+    from raytune_reg.runs.model_files import open_model
 
     return export_onnx(open_model(run_store(run)), local_path(onnx))

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raytune_reg import imports
 from raytune_reg.api.arguments import Data, Files, Run, config_overrides, refuse_data_as_space, run_store
 from raytune_reg.api.decorator import verb
 from raytune_reg.config.loading import Source
@@ -68,9 +67,8 @@ def compare(
     started = time.time()
     _refuse_data_as_spaces(spaces)
     cells = plan_cells(spaces or (), experiment, noise or (), seeds, config_overrides(locals()))
-    with imports.quickly():
-        from raytune_reg.reporting.terminal import Terminal
-        from raytune_reg.studies.compare.comparison import run_comparison
+    from raytune_reg.reporting.terminal import Terminal
+    from raytune_reg.studies.compare.comparison import run_comparison
 
     terminal = Terminal(quiet)
     terminal.announce_demo(cells[0].space)
@@ -144,9 +142,8 @@ def fewshot(
     if out and resume and (store := run_store(out)).exists(STORED):
         stored = json.loads(store.read(STORED))
     planned, loaded = plan_protocol(spaces or (), protocol, sizes, overrides, stored)
-    with imports.quickly():
-        from raytune_reg.reporting.terminal import Terminal
-        from raytune_reg.studies.fewshot.study import run_study
+    from raytune_reg.reporting.terminal import Terminal
+    from raytune_reg.studies.fewshot.study import run_study
 
     terminal = Terminal(quiet)
     terminal.announce_demo(next(iter(loaded.values())))
@@ -195,9 +192,8 @@ def diagnose(
         if not 1 <= count <= _MAX_DIAGNOSTIC_COUNT:
             raise UserError(f"--{name}: should be from 1 to {_MAX_DIAGNOSTIC_COUNT:,}, not {count}.")
     overrides = config_overrides(locals())
-    with imports.quickly():
-        from raytune_reg.reporting.terminal import Terminal
-        from raytune_reg.studies.diagnostics.diagnosis import diagnose_runs
+    from raytune_reg.reporting.terminal import Terminal
+    from raytune_reg.studies.diagnostics.diagnosis import diagnose_runs
 
     if isinstance(runs, str) or not isinstance(runs, Sequence):
         runs = [runs]

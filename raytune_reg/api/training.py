@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raytune_reg import imports
 from raytune_reg.api.arguments import Data, Files, config_overrides, refuse_data_as_space, run_store
 from raytune_reg.api.decorator import verb
 from raytune_reg.config.loading import Source, load_space
@@ -139,9 +138,8 @@ def _stored_space(out: str | Path | None, resume: bool) -> dict[str, Any] | None
 def _run(
     space: Space, out: str | Path | None, address: str | None, resume: bool, quiet: bool, started: float
 ) -> "Result":
-    with imports.quickly():
-        from raytune_reg.pipeline.run import run_pipeline
-        from raytune_reg.reporting.terminal import Terminal
+    from raytune_reg.pipeline.run import run_pipeline
+    from raytune_reg.reporting.terminal import Terminal
 
     terminal = Terminal(quiet)
     result = run_pipeline(space, out, address, resume, started, terminal)

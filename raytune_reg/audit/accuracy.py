@@ -9,12 +9,15 @@ from torch import Tensor
 
 from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.audit.judge import judge_model
+from raytune_reg.audit.labels import audit_by_model
+from raytune_reg.tasks import task_for
 from raytune_reg.tasks.intervals import Groups, Z, design_effect, wilson_interval
 
 _FLATTERY = 0.1
 """The estimate is too high by about this share of the mistakes that the model is seen to share with the probe."""
 _DOUBT = 0.12
 """The standard deviation of the judge's own error, as a share of the probe's expected mistakes."""
+_NOTABLE_NOISE_RATE = 0.03
 _LEARNING_CURVE_EXPONENT = 0.4
 """Errors are taken to fall as this power of the number of training images."""
 
@@ -58,6 +61,17 @@ def estimate_accuracy(
     other_errors = Z * math.hypot(judgement.deviation, doubt, refit_gain, optimism / 2)
     low, high = value - math.hypot(value - low, other_errors), value + math.hypot(high - value, other_errors)
     return AccuracyEstimate(value, (max(0.0, low), min(1.0, high)), judgement.posterior)
+
+
+def labels_look_wrong(logits: Tensor, labels: Tensor, estimate: AccuracyEstimate) -> bool:
+    """Whether many labels of another split are wrong, going by the same model's logits for it.
+
+    The model must score clearly below its estimate there, and contradict labels where it is sure. Either sign alone
+    would also come from harder images, or from a poor model.
+    """
+    right = task_for(multi_label=labels.ndim > 1).is_right(logits, labels)
+    is_below = wilson_interval(right.double().mean().item(), len(right))[1] < estimate.interval[0]
+    return is_below and len(labels) > 1 and audit_by_model(logits, labels).noise_interval[0] > _NOTABLE_NOISE_RATE
 
 
 def _correct_for_luck(right: NDArray[np.float64], probe_right: NDArray[np.float64]) -> tuple[float, float]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from raytune_reg import imports
 from raytune_reg.config.space import Space
 from raytune_reg.execution.local import LocalExecutor
 from raytune_reg.search.jobs import JobQueue
@@ -36,8 +35,7 @@ class RayExecutor:
     start_seconds = RAY_START_SECONDS
 
     def run(self, queues: Sequence[JobQueue], on_finished: Callable[[JobQueue], None] = lambda _: None) -> None:
-        with imports.quickly():
-            from raytune_reg.execution.ray.tuner import run_on_ray
+        from raytune_reg.execution.ray.tuner import run_on_ray
 
         run_on_ray(queues, self.address, self.announce, on_finished)
 

@@ -9,7 +9,6 @@ import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from raytune_reg import imports
 from raytune_reg.errors import UserError, did_you_mean
 from raytune_reg.methods.settings import LOSS, MethodSettings
 
@@ -53,8 +52,7 @@ def find(name: str) -> type["Method"]:
     check_name(name)
     if name in registered:
         return registered[name]
-    with imports.quickly():
-        return importlib.import_module(f"{__name__}.{name}").METHOD
+    return importlib.import_module(f"{__name__}.{name}").METHOD
 
 
 def settings_of(name: str) -> type[MethodSettings]:

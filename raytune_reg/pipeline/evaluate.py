@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from raytune_reg.audit.accuracy import AccuracyEstimate, estimate_accuracy
+from raytune_reg.audit.accuracy import AccuracyEstimate, estimate_accuracy, labels_look_wrong
 from raytune_reg.audit.findings import LabelAudit
-from raytune_reg.audit.labels import audit_by_model, is_above_chance
+from raytune_reg.audit.labels import is_above_chance
 from raytune_reg.models.classifier import Classifier
 from raytune_reg.models.folding import for_inference
 from raytune_reg.pipeline.inputs import Inputs
@@ -20,8 +20,6 @@ from raytune_reg.tasks import calibration, metrics, val_statistics
 from raytune_reg.tasks.intervals import Groups
 from raytune_reg.tasks.val_scores import ValScores
 from raytune_reg.training import forward
-
-_NOTABLE_NOISE_RATE = 0.03
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def evaluate_model(
         **_split_figures(inputs, "val", val_logits, metric),
         **_split_figures(inputs, "test", logits["test"], metric),
         **_val_estimates(selection, history, _val_groups(inputs)),
-        **_checks(inputs, logits),
+        **_checks(inputs, logits, estimate),
         "calibration": sharpness,
     }
     return EvaluatedModel(model, logits, posterior, figures)
@@ -77,18 +75,17 @@ def _estimate_accuracy(
     return estimate_accuracy(winner.val_logits, audit, _val_groups(inputs), optimism, growth)
 
 
-def _checks(inputs: Inputs, logits: dict[str, Tensor]) -> dict[str, Any]:
+def _checks(inputs: Inputs, logits: dict[str, Tensor], estimate: AccuracyEstimate | None) -> dict[str, Any]:
     """Look for signs that a score does not mean what it seems to."""
     split = "test" if len(logits["test"]) else "val"
     labels, predictions = inputs.labels((split,)), inputs.task.predictions(logits[split])
     has_classes = not inputs.task.multi_label and len(labels.unique()) > 1
     is_constant = has_classes and len(predictions.unique()) == 1
-    test_audit = audit_by_model(logits["test"], labels) if split == "test" and len(labels) > 1 else None
-    is_test_noisy = test_audit and test_audit.noise_interval[0] > _NOTABLE_NOISE_RATE
+    is_test_noisy = labels_look_wrong(logits[split], labels, estimate) if split == "test" and estimate else None
     return {
         "only_predicted_class": inputs.samples.classes[predictions[0]] if is_constant else None,
         "beats_chance": is_above_chance(predictions, labels, len(labels)) if has_classes else None,
-        "test_noise_rate": round(test_audit.noise_rate, 4) if test_audit and is_test_noisy else None,
+        "test_labels_look_wrong": is_test_noisy,
         "already_trained_on": inputs.samples.already_trained_on,
     }
 

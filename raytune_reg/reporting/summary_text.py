@@ -40,8 +40,8 @@ def describe_doubts(summary: Summary) -> list[str]:
         f"The starting model has already trained on {count:,} of the {split} samples, so that score is too high."
         for split, count in summary["already_trained_on"].items()
     ]
-    if rate := summary["test_noise_rate"]:
-        doubts.append(f"About {rate:.0%} of the test labels look wrong too, so the test score is probably too low.")
+    if summary["test_labels_look_wrong"]:
+        doubts.append("Many test labels look wrong, so the test score is probably too low.")
     if summary["labels_look_random"]:
         doubts.append("The labels look random to the backbone, so the accuracy on true labels cannot be estimated.")
     if (name := summary["only_predicted_class"]) is not None:

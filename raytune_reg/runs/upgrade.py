@@ -21,7 +21,7 @@ _ADDED_TO_SUMMARY: dict[str, Any] = {
     # Format 4
     **dict.fromkeys(["posterior_gain", "posterior_gain_interval", "default_cut_at_epoch", "best_trial_status"]),
     **dict.fromkeys(["accuracy_estimate", "accuracy_interval", "noise_rate", "noise_interval", "labels_look_random"]),
-    **dict.fromkeys(["test_noise_rate", "only_predicted_class", "beats_chance"]),
+    **dict.fromkeys(["test_labels_look_wrong", "only_predicted_class", "beats_chance"]),
     "already_trained_on": {},
     "selected_by": "labels",
     "winning_settings": [],

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from raytune_reg.models.classifier import Classifier, Outputs
-from raytune_reg.training import hardware
 
 _VALUES_PER_BATCH = {"cpu": 64 * 3 * 64**2, "cuda": 64 * 3 * 224**2, "mps": 32 * 3 * 224**2}
 
@@ -19,7 +18,6 @@ def batch_size(device: torch.device, values_per_image: int) -> int:
 
 def batches_of(inputs: NDArray[Any], model: Classifier) -> Iterator[Tensor]:
     """Yield the inputs in batches on the model's device. They are pixels, or features if the model is only a head."""
-    hardware.reuse_freed_memory()
     device, dtype = model.mean.device, model.mean.dtype
     size = batch_size(device, inputs[:1].size)
     for start in range(0, len(inputs), size):

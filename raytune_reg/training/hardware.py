@@ -1,9 +1,5 @@
 """Picks the device, and the fastest settings that it supports."""
 
-import ctypes
-import platform
-from functools import cache
-
 import torch
 from torch import nn
 
@@ -23,15 +19,6 @@ def pick_device(wanted: str = "auto") -> str:
 def make_repeatable() -> None:
     """Make cuDNN deterministic, which exact resuming and the sharing of epochs between trials both need."""
     torch.backends.cudnn.deterministic = True
-
-
-@cache
-def reuse_freed_memory() -> None:
-    """Tell glibc to keep freed memory. By default it releases each large tensor, and page-faults on the next one."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:

@@ -89,7 +89,6 @@ class Trainer:
         self.batch_size = min(settings.batch_size, len(data.train_labels))
         self.steps_per_epoch = len(data.train_labels) // self.batch_size
         hardware.make_repeatable()
-        hardware.reuse_freed_memory()
         bf16 = hardware.uses_bf16(settings.precision, ranks.device) and isinstance(data.train, Decoded)
         dtype = torch.float64 if settings.precision == "fp64" else torch.float32
         layout = hardware.memory_format(start, ranks.device, bf16)

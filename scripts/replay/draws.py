@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from table import Table
 from torch import Tensor
 
+from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.audit.labels import audit_labels
 from raytune_reg.pipeline.noise import flip_labels
 
@@ -18,8 +19,16 @@ class Draw:
     val: NDArray[np.int64]
     test: NDArray[np.int64]
     """Both are positions among the held-out images."""
-    val_labels: Tensor
-    val_posterior: Tensor
+    audit: LabelAudit
+    """Of the train and then the val labels."""
+
+    @property
+    def val_labels(self) -> Tensor:
+        return self.audit.labels[-len(self.val) :]
+
+    @property
+    def val_posterior(self) -> Tensor:
+        return self.audit.posterior[-len(self.val) :]
 
 
 def draw_split(table: Table, seed: int, val_size: int, noise: float) -> Draw:
@@ -30,4 +39,4 @@ def draw_split(table: Table, seed: int, val_size: int, noise: float) -> Draw:
     labels = flip_labels(table.given_labels[val], noise, classes, rng)
     features = torch.from_numpy(table.features[np.r_[:trained, trained + val]]).split(table.feature_widths, 1)
     audit = audit_labels(features, torch.from_numpy(np.r_[table.train_labels, labels]), classes)
-    return Draw(seed, val, test, torch.from_numpy(labels), audit.posterior[trained:])
+    return Draw(seed, val, test, audit)

@@ -12,6 +12,7 @@ import torch
 from draws import Draw
 from table import Table
 
+from raytune_reg.audit.accuracy import AccuracyEstimate, estimate_accuracy
 from raytune_reg.config.loading import load_space
 from raytune_reg.config.space import Space
 from raytune_reg.runs import checkpoints
@@ -19,7 +20,7 @@ from raytune_reg.runs.events import OUT_OF_TIME, EpochDone, RunHalted
 from raytune_reg.runs.history import History
 from raytune_reg.search.coordinator import Coordinator
 from raytune_reg.search.onsets import late_dimensions
-from raytune_reg.tasks import SINGLE_LABEL, val_scores
+from raytune_reg.tasks import SINGLE_LABEL, val_scores, val_statistics
 
 WORKERS = 2
 
@@ -83,7 +84,7 @@ class Replay:
         self.logits = table.averaged_logits if averaged else table.logits
         right = table.predictions(averaged=averaged)[:, draw.test] == table.true_labels[draw.test]
         self.test_accuracy = right.mean(1)
-        self.val_scalars = cache(self._val_scalars)
+        self.validation = cache(self._validation)
 
     def ours(self, epochs: float | None = None, **settings) -> Outcome:
         """Run the default 20 trials or, with `epochs`, a time budget in which the workers can train that many."""
@@ -104,13 +105,21 @@ class Replay:
                 continue
             now, epoch = ends, len(history.trials[number].epochs) + 1
             row = self.grid.rows(history.trials[number].start.params)[epoch - 1]
-            metrics = self.table.metrics[row] | self.val_scalars(row, by_posterior)
+            metrics = self.table.metrics[row] | self.validation(row, by_posterior).scalars
             report = EpochDone(trial=number, epoch=epoch, metrics=metrics, seconds=1, checkpoint=f"{number}-{epoch}")
             if coordinator.record(job, report):
                 heapq.heappush(running, (now + 1, number, job))
-        winner = history.ranking()[0]
-        row = self.grid.rows(winner.start.params)[winner.best.epoch - 1]
-        return Outcome(self.test_accuracy[row], history.epochs_trained)
+        return Outcome(self.test_accuracy[self._best_rows()[0]], history.epochs_trained)
+
+    def estimate(self) -> AccuracyEstimate:
+        """What the latest of our searches would report as its winner's accuracy."""
+        rows = self._best_rows()
+        winner, *rivals = (self.validation(row, True).scores.as_merits() for row in rows)
+        optimism = val_statistics.selection_bias(winner, rivals)
+        return estimate_accuracy(self._val_logits(rows[0]), self.draw.audit, optimism=optimism)
+
+    def _best_rows(self) -> list[int]:
+        return [self.grid.rows(trial.start.params)[trial.best.epoch - 1] for trial in self.history.ranking()]
 
     def stock(self, trials: int = 20) -> Outcome:
         """Optuna's TPE and ASHA at Ray Tune's defaults, on each trial's best val accuracy so far."""
@@ -125,7 +134,7 @@ class Replay:
             tie_break = 1e-6 * rng.random()
             for epoch, row in enumerate(self.grid.rows(params), 1):
                 yield
-                if (score := self.val_scalars(row, False)["val/accuracy"] + tie_break) > best[0]:
+                if (score := self.validation(row, False).scalars["val/accuracy"] + tie_break) > best[0]:
                     best = score, row
                 rivals = list(rungs.get(epoch, []))
                 rungs.get(epoch, []).append(best[0])
@@ -143,14 +152,17 @@ class Replay:
 
     def default(self) -> float:
         """The default config alone, at its epoch with the best val accuracy."""
-        return self.test_accuracy[max(self.table.rows[0], key=lambda r: self.val_scalars(r, False)["val/accuracy"])]
+        return self.test_accuracy[
+            max(self.table.rows[0], key=lambda r: self.validation(r, False).scalars["val/accuracy"])
+        ]
 
     def best(self) -> float:
         """The highest test accuracy of any epoch of any config. Part of it is luck, which no search can find."""
         return self.test_accuracy[self.table.rows].max()
 
-    def _val_scalars(self, row: int, by_posterior: bool) -> dict[str, float]:
+    def _validation(self, row: int, by_posterior: bool) -> val_scores.Validation:
         draw, posterior = self.draw, self.draw.val_posterior if by_posterior else None
-        return val_scores.validate(
-            SINGLE_LABEL, "accuracy", torch.from_numpy(self.logits[row, draw.val]).float(), draw.val_labels, posterior
-        ).scalars
+        return val_scores.validate(SINGLE_LABEL, "accuracy", self._val_logits(row), draw.val_labels, posterior)
+
+    def _val_logits(self, row: int) -> torch.Tensor:
+        return torch.from_numpy(self.logits[row, self.draw.val]).float()

@@ -20,19 +20,23 @@ BUDGETS = (0.5, 1.0, 2.0)
 
 
 def replay_table(table: Table, noise: float, draws: int, val_size: int, ablate: bool) -> pd.DataFrame:
-    grid, rows = Grid(table), []
+    grid, rows, estimates = Grid(table), [], []
     replays = [Replay(table, grid, draw_split(table, seed, val_size, noise)) for seed in range(draws)]
     stock = [replay.stock() for replay in replays]
     stock_epochs = np.mean([outcome.epochs for outcome in stock])
     for replay, theirs in zip(replays, stock, strict=True):
         outcomes = {"default config": (replay.default(), np.nan), "table's best": (replay.best(), np.nan)}
         outcomes |= {"stock ASHA": theirs, "20 trials": replay.ours()}
+        accuracy, (value, (low, high), _) = outcomes["20 trials"].test_accuracy, replay.estimate()
+        estimates.append((value - accuracy, abs(value - accuracy), low <= accuracy <= high, (high - low) / 2))
         outcomes |= {f"budget {share:g}×": replay.ours(share * stock_epochs) for share in BUDGETS}
         if ablate:
             outcomes["20 trials, by the labels"] = replay.ours(select_by="labels")
         if ablate and table.averaged_logits.size:
             outcomes["20 trials, averaged weights"] = Replay(table, grid, replay.draw, averaged=True).ours()
         rows += [(policy, 100 * accuracy, epochs) for policy, (accuracy, epochs) in outcomes.items()]
+    checks = 100 * pd.DataFrame(estimates, columns=["bias", "error", "covered", "half width"]).mean()
+    print(f"The estimate of the winner's accuracy after 20 trials: {checks.round(1).to_dict()}")
     by_policy = pd.DataFrame(rows, columns=["policy", "accuracy", "epochs"]).groupby("policy", sort=False)
     means = by_policy.mean().assign(standard_error=by_policy["accuracy"].sem())
     default, best = means["accuracy"][["default config", "table's best"]]

@@ -2,17 +2,14 @@
 
 from typing import Any
 
-from raytune_reg import imports
+import ray
+import torch
+from ray import tune
 
-with imports.quickly():  # each new worker starts by importing this file
-    import ray
-    import torch
-    from ray import tune
-
-    from raytune_reg.execution.ray.assignment import Assignment
-    from raytune_reg.execution.ray.cluster import last_line
-    from raytune_reg.search.jobs import Fault
-    from raytune_reg.training.ranks import Ranks
+from raytune_reg.execution.ray.assignment import Assignment
+from raytune_reg.execution.ray.cluster import last_line
+from raytune_reg.search.jobs import Fault
+from raytune_reg.training.ranks import Ranks
 
 
 class TrialActor(tune.Trainable):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
-from raytune_reg import imports
 from raytune_reg.config.schema import Config
 from raytune_reg.execution.executor import RAY_START_SECONDS
 from raytune_reg.execution.local import own_threads_and_seed
@@ -105,8 +104,8 @@ class Scorer:
             not deadline or deadline - time.time() > 2 * RAY_START_SECONDS
         )
         if not self._pool and (worth_ray or self.address):
-            with imports.quickly():
-                from raytune_reg.execution.ray.task_pool import open_task_pool
+            from raytune_reg.execution.ray.task_pool import open_task_pool
+
             self._pool = self.stack.enter_context(open_task_pool(config, self.address, len(chunks)))
             self.note(str(self._pool))
         if self._pool:
