@@ -16,8 +16,8 @@ from raytune_reg.audit.single_label_noise import NoiseFit, infer_true_classes
 _REFITS = 3
 _FIRST_SCORES_SHARE = 0.25
 """A label leaks into its own later scores through its neighbours' posteriors, so the first scores keep a say."""
-_ODDS_FACTOR, _FULL_FACTOR_RATE = 1.7, 0.15
-"""The factor on the odds against a label, and the rate of noise from which it applies in full."""
+_ODDS_IF_CLEAN, _ODDS_IF_NOISY, _NOISY_RATE = 0.6, 1.7, 0.2
+"""The factors on the odds against a label with no noise, and from this rate of noise on."""
 _OVERLAP_MISTAKEN_FOR_NOISE = 0.35
 _SHARE_ALWAYS_KEPT = 0.1
 _MOST_SHARED_ERRORS = 4
@@ -70,7 +70,7 @@ def audit_by_model(logits: Tensor, labels: Tensor) -> LabelAudit:
 
 
 def _conclude(fit: NoiseFit, labels: Tensor, is_random: bool) -> LabelAudit:
-    posterior = _keep_every_class(_raise_odds(fit.posterior, labels), labels)
+    posterior = _keep_every_class(_adjust_odds(fit.posterior, labels), labels)
     errors = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
     alternatives = (posterior + 1e-9 * fit.from_image).scatter(1, labels[:, None], -1.0).argmax(1)
     margin = math.hypot(2 * math.sqrt(fit.rate_variance), _OVERLAP_MISTAKEN_FOR_NOISE * fit.overlap)
@@ -98,10 +98,11 @@ def _unit_spread(scores: Tensor) -> Tensor:
     return scores / (scores.std() + 1e-12)
 
 
-def _raise_odds(posterior: Tensor, labels: Tensor) -> Tensor:
-    """People's mistakes look plausible, so EM finds too few. Raising the odds does little harm to random noise."""
-    noisiness = min(1.0, (1 - posterior.gather(1, labels[:, None]).mean().item()) / _FULL_FACTOR_RATE)
-    odds = torch.full_like(posterior, _ODDS_FACTOR**noisiness).scatter_(1, labels[:, None], 1.0)
+def _adjust_odds(posterior: Tensor, labels: Tensor) -> Tensor:
+    """In clean data EM takes hard images for errors. In noisy data it finds too few, as people's look plausible."""
+    noisiness = min(1.0, (1 - posterior.gather(1, labels[:, None]).mean().item()) / _NOISY_RATE)
+    factor = _ODDS_IF_CLEAN ** (1 - noisiness) * _ODDS_IF_NOISY**noisiness
+    odds = torch.full_like(posterior, factor).scatter_(1, labels[:, None], 1.0)
     return F.normalize(posterior * odds, p=1)
 
 

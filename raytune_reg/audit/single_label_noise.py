@@ -84,7 +84,7 @@ def _fit(scores: Tensor, labels: Tensor, weights: Tensor) -> NoiseFit:
     class_sizes = candidates.flatten().bincount(averaged.flatten(), scores.shape[1])
     probabilities = (shares.sum(0) @ slopes * logits + (class_sizes + _CLASS_SIZE_PRIOR).log()).softmax(1)
     others = F.normalize(probabilities.scatter(1, candidates, 0), p=1) * (1 - averaged.sum(1, True)).clamp(min=0)
-    rates, right = 1 - posteriors[..., 0].mean(2), averaged[:, 0]
+    rates, right = 1 - posteriors[..., 0].mean(2), averaged[:, 0].clamp(max=1)
     variance = (shares * (rates - (shares * rates).sum()) ** 2).sum() + (right * (1 - right)).mean() / len(labels)
     return NoiseFit(others.scatter(1, candidates, averaged), probabilities, variance.item())
 
