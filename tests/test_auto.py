@@ -227,6 +227,7 @@ def test_a_search_and_a_finish_cannot_see_the_test_split(data, tmp_path, kind):
     assert journal(tmp_path / "first") == journal(tmp_path / "second")
     torch.testing.assert_close(exported_weights(first.folder), exported_weights(second.folder), rtol=0, atol=0)
     assert first.label_issues.equals(second.label_issues)
+    assert first.accuracy_interval == second.accuracy_interval
     assert first.test_accuracy != second.test_accuracy
 
 
@@ -238,7 +239,7 @@ def test_a_finished_auto_run_is_neither_planned_nor_trained_again(auto_run):
 
 def test_the_wrong_labels_head_the_list(auto_run):
     issues = pd.read_csv(Path(auto_run.folder, "label_issues.csv"), dtype=str)
-    assert list(issues) == ["path", "given_label", "suggested_label", "score", "flagged"]
+    assert list(issues) == ["path", "given_label", "suggested_label", "score", "flagged", "split", "confirmed"]
     assert auto_run.summary["label_noise"] == {
         "train": pytest.approx(4 / 72, abs=0.03),
         "val": pytest.approx(0, abs=0.12),

@@ -13,6 +13,7 @@ from pyarrow import feather
 import raytune_reg
 from raytune_reg.data import cache, duplicates
 from raytune_reg.data.images.survey import survey
+from raytune_reg.data.sources.demo import demo_folder
 
 
 @pytest.fixture(autouse=True)
@@ -129,3 +130,7 @@ def test_texts_that_differ_in_punctuation_are_similar():
     assert (
         sorted(pair.kind for pair in found.duplicate_pairs) == sorted(found.conflict_kinds) == ["identical", "similar"]
     )
+
+
+def test_tiny_digits_that_look_alike_are_not_duplicates():
+    assert raytune_reg.inspect(demo_folder()).duplicates == 0

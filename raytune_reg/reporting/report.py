@@ -98,8 +98,9 @@ def _by_class(samples: Samples, split: str, logits: Tensor, posterior: Tensor | 
     truth = task.targets(given, logits) if posterior is None else posterior
     predicted = task.targets(task.predictions(logits), logits)
     right, images = (truth * predicted).sum(0), truth.sum(0)
-    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images.round().long()})
-    rows["recall"], rows["precision"] = (right / images).where(images >= 0.5, torch.nan), right / predicted.sum(0)
+    rows = pd.DataFrame({"number": range(1, len(names) + 1), "name": names, "images": images.round().long().numpy()})
+    rows["recall"] = (right / images).where(images >= 0.5, torch.nan).numpy()
+    rows["precision"] = (right / predicted.sum(0)).numpy()
     found = {"split": split, "by_posterior": posterior is not None}
     if samples.multi_label:
         rows["auroc"] = np.array(metrics.measure(task, "auroc", logits, given).by_class, float)

@@ -19,7 +19,7 @@ from raytune_reg.data.images.parallel import map_chunks
 from raytune_reg.errors import UserError
 
 _KIND, _DETAILS_KIND = "image-survey", "image-details"
-_MATCHING_VERSION = 2
+_MATCHING_VERSION = 4
 """Increase this when duplicates are matched differently, so that cached sets are not reused."""
 _SCHEMA = pa.schema({"digest": pa.string(), "width": pa.int32(), "height": pa.int32(), "error": pa.string()})
 
@@ -42,9 +42,11 @@ def survey(files: Sequence[str], *, near: bool = True) -> pa.Table:
         keys = list(map(cache.fingerprint, versions))
         digests, widths, heights, errors, signatures = zip(*cached_rows.get(_KIND, keys, _load, read), strict=True)
         table, stacked = pa.table([digests, widths, heights, errors], schema=_SCHEMA), np.array(signatures)
-        compare = partial(_compare, files, digests, np.minimum(widths, heights).tolist())
+        sides = np.minimum(widths, heights)
+        compare = partial(_compare, files, digests, sides.tolist())
+        has_detail = near & (sides >= duplicates.THUMBNAIL_SIDE)  # a smaller image cannot be compared any finer
         # Zero signatures match nothing, which leaves only the exact copies.
-        sets = duplicates.find_duplicates(stacked if near else np.zeros_like(stacked), digests, compare)
+        sets = duplicates.find_duplicates(stacked * has_detail[:, None], digests, compare)
         feather.write_feather(table.append_column("duplicate_set", pa.array(sets)), folder / "survey.arrow")
         np.save(folder / "signatures.npy", stacked)
         cached_rows.save_keys(folder, ("" if error else key for key, error in zip(keys, errors, strict=True)))
