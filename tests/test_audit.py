@@ -157,3 +157,31 @@ def test_only_a_noisy_test_split_is_called_noisy(strength, rate):
     features, true = clusters(450, 5, 1.0)
     estimate = estimate_accuracy(model_logits(true[300:], strength, 0), audit_labels([features], spoil(true, 0.2), 5))
     assert labels_look_wrong(model_logits(true, strength, 1), spoil(true, rate), estimate) == (rate > 0)
+
+
+@pytest.mark.parametrize("strays", [1, 2, 3])
+def test_a_stray_class_does_not_make_the_others_look_wrong(strays):
+    flags = 0
+    for seed in range(4):
+        features, true = digits([40] * 4 + [strays], seed)
+        flags += audit_labels([features], true, 6).suspects[:160].sum()
+    assert flags <= 8
+
+
+def test_a_few_large_groups_do_not_make_labels_look_random():
+    features, true = clusters(300, 2, 1.0)
+    assert not audit_labels([features], spoil(true, 0.25), 2, torch.arange(300) // 100).labels_look_random
+
+
+def test_labels_that_cannot_be_judged_are_not_called_clean():
+    features, true = clusters(60, 3, 1.0)
+    assert "cannot be checked" in describe_audit(audit_figures(audit_labels([features], true, 3, groups=true)))[0]
+
+
+@pytest.mark.parametrize("missing", [0.2, 0.4])
+def test_missing_labels_of_multi_label_data_do_not_count_against_a_model(missing):
+    generator = torch.Generator().manual_seed(0)
+    true = torch.rand(600, 5, generator=generator) < 0.4
+    features = true.float() @ torch.randn(5, 48, generator=generator) + 0.3 * torch.randn(600, 48, generator=generator)
+    audit = audit_labels([features], true & (torch.rand(600, 5, generator=generator) > missing), 5)
+    assert estimate_accuracy(true[400:].float() - 0.5, audit).value > 0.9

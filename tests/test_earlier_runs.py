@@ -38,8 +38,9 @@ def val_paths(run):
 )
 def test_val_is_cut_from_the_images_that_the_model_has_not_trained_on(runs, key, place):
     samples = load(runs / "photos", **{key: runs / place})
-    assert (samples.column("val", "path").to_pylist(), samples.already_trained_on) == (val_paths(runs / "a"), {})
-    assert load(runs / "photos").column("val", "path").to_pylist() != val_paths(runs / "a")
+    val, unseen = set(samples.column("val", "path").to_pylist()), set(val_paths(runs / "a"))
+    assert (val < unseen, 2 * len(val), samples.already_trained_on) == (True, len(unseen), {})
+    assert not set(load(runs / "photos").column("val", "path").to_pylist()) <= unseen
 
 
 def test_a_copy_of_a_trained_image_stays_out_of_val_too(runs, tmp_path):
@@ -48,12 +49,12 @@ def test_a_copy_of_a_trained_image_stays_out_of_val_too(runs, tmp_path):
         if file.relative_to(photos).as_posix() not in val_paths(runs / "a"):
             Image.open(file).save(file.with_suffix(".bmp"))  # another digest, which is listed first
     samples = load(photos, **{"model.name": runs / "a"})
-    assert samples.column("val", "path").to_pylist() == val_paths(runs / "a")
+    assert set() < set(samples.column("val", "path").to_pylist()) < set(val_paths(runs / "a"))
 
 
 def test_trained_images_are_counted_where_they_cannot_be_kept_out(runs, tmp_path):
-    cut = load(runs / "photos", **{"model.name": runs / "a", "data.test_fraction": 0.2})
-    assert cut.already_trained_on == {"val": 6}
+    cut = load(runs / "others", **{"model.name": runs / "b", "data.test_fraction": 0.2})
+    assert cut.already_trained_on == {"val": 3}
     shutil.copytree(runs / "others", tmp_path / "train")
     shutil.copytree(runs / "photos", tmp_path / "test")
     assert load(tmp_path, **{"model.name": runs / "a"}).already_trained_on == {"test": 24}

@@ -38,6 +38,10 @@ class LabelAudit:
             return 0.0, 1.0
         return max(0.0, self.noise_rate - self.noise_margin), min(1.0, self.noise_rate + self.noise_margin)
 
+    @property
+    def knows_the_rate(self) -> bool:
+        return self.noise_interval != (0, 1)
+
     def rows(self, rows: slice) -> "LabelAudit":
         names = "labels", "posterior", "from_image", "error_probabilities", "alternatives"
         return replace(self, **{name: getattr(self, name)[rows] for name in names})

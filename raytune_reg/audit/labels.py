@@ -12,6 +12,7 @@ from raytune_reg.audit import multi_label_noise
 from raytune_reg.audit.findings import LabelAudit
 from raytune_reg.audit.ridge import KernelRidge, best_ridge
 from raytune_reg.audit.single_label_noise import NoiseFit, infer_true_classes
+from raytune_reg.tasks.intervals import Groups, design_effect
 
 _REFITS = 3
 _FIRST_SCORES_SHARE = 0.25
@@ -41,24 +42,45 @@ def audit_labels(
     """
     groups = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
     confirmed = torch.zeros(len(labels), dtype=torch.bool) if confirmed is None else confirmed
-    targets = (labels if labels.ndim > 1 else F.one_hot(labels, classes)).float()
-    _, penalty, ridge = best_ridge(features, targets, groups)
     if labels.ndim > 1:
+        targets = labels.float()
+        _, penalty, ridge = best_ridge(features, targets, groups)
         with_label, without = ridge.class_scores(torch.cat([targets, 1 - targets], 1), penalty).chunk(2, 1)
         return multi_label_noise.infer_errors(with_label - without, labels, confirmed)
 
+    # A class with one group has nothing left to judge its labels by, and its scores would be mere noise to the others.
+    can_judge = ((groups * classes + labels).unique() % classes).bincount(minlength=classes) > 1
+    if can_judge.all():
+        return _conclude(*_fit_probe_and_noise(features, labels, groups, confirmed), labels)
+    posterior, from_image = (F.one_hot(labels, classes).float() for _ in range(2))
+    if can_judge.sum() < 2:
+        return replace(_conclude(NoiseFit(posterior, from_image, 0.0), False, labels), noise_margin=1.0)
+    rows = can_judge[labels]
+    judged = [block[rows] for block in features], labels[rows].unique(return_inverse=True)[1], groups[rows]
+    fit, is_random = _fit_probe_and_noise(*judged, confirmed[rows])
+    cells = rows.nonzero(), can_judge.nonzero().T
+    posterior[cells], from_image[cells] = fit.posterior, fit.from_image
+    return _conclude(NoiseFit(posterior, from_image, fit.rate_variance), is_random, labels)
+
+
+def _fit_probe_and_noise(
+    features: Sequence[Tensor], labels: Tensor, groups: Tensor, confirmed: Tensor
+) -> tuple[NoiseFit, bool]:
+    """Fit the probe to the posterior and the noise to the probe, in turn. Also say if the labels look random."""
+    targets = F.one_hot(labels).float()
+    _, penalty, ridge = best_ridge(features, targets, groups)
     # Labels that a group shares tend to be wrong together, so they count as one.
-    pairs, pair_of, repeats = (groups * classes + labels).unique(return_inverse=True, return_counts=True)
-    is_only_example = (pairs % classes).bincount(minlength=classes)[labels] == 1  # nothing is left to judge it by
-    is_trusted = (confirmed | is_only_example)[:, None]
-    weights = ~is_trusted[:, 0] / repeats[pair_of].clamp(max=_MOST_SHARED_ERRORS)
-    first_scores = _unit_spread(ridge.class_scores(targets, penalty))
-    fit = infer_true_classes(first_scores, labels, weights)
+    _, pair_of, repeats = (groups * targets.shape[1] + labels).unique(return_inverse=True, return_counts=True)
+    weights = ~confirmed / repeats[pair_of].clamp(max=_MOST_SHARED_ERRORS)
+
+    def infer(scores: Tensor) -> NoiseFit:
+        fit = infer_true_classes(scores, labels, weights)
+        return replace(fit, posterior=targets.where(confirmed[:, None], fit.posterior))
+
+    fit = infer(first_scores := _unit_spread(ridge.class_scores(targets, penalty)))
     for _ in range(_REFITS):
-        scores = _unit_spread(ridge.class_scores(targets.where(is_trusted, fit.posterior), penalty))
-        fit = infer_true_classes(scores.lerp(first_scores, _FIRST_SCORES_SHARE), labels, weights)
-    is_random = not is_above_chance(first_scores.argmax(1), labels, len(pairs))
-    return _conclude(replace(fit, posterior=targets.where(is_trusted, fit.posterior)), labels, is_random)
+        fit = infer(_unit_spread(ridge.class_scores(fit.posterior, penalty)).lerp(first_scores, _FIRST_SCORES_SHARE))
+    return fit, not is_above_chance(first_scores.argmax(1), labels, groups.numpy())
 
 
 def audit_by_model(logits: Tensor, labels: Tensor) -> LabelAudit:
@@ -66,25 +88,27 @@ def audit_by_model(logits: Tensor, labels: Tensor) -> LabelAudit:
     if labels.ndim > 1:
         return multi_label_noise.infer_errors(logits, labels)
     fit = infer_true_classes(logits, labels, torch.ones(len(labels)))
-    return _conclude(fit, labels, not is_above_chance(logits.argmax(1), labels, len(labels)))
+    return _conclude(fit, not is_above_chance(logits.argmax(1), labels), labels)
 
 
-def _conclude(fit: NoiseFit, labels: Tensor, is_random: bool) -> LabelAudit:
+def _conclude(fit: NoiseFit, is_random: bool, labels: Tensor) -> LabelAudit:
     posterior = _keep_every_class(_adjust_odds(fit.posterior, labels), labels)
     errors = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
     alternatives = (posterior + 1e-9 * fit.from_image).scatter(1, labels[:, None], -1.0).argmax(1)
-    margin = math.hypot(2 * math.sqrt(fit.rate_variance), _OVERLAP_MISTAKEN_FOR_NOISE * fit.overlap)
+    overlap = fit.overlap / (1 - 1 / posterior.shape[1])  # 1 if the scores say nothing
+    margin = math.hypot(2 * math.sqrt(fit.rate_variance), _OVERLAP_MISTAKEN_FOR_NOISE * overlap, 2 / len(labels))
     transition = _transition(posterior, labels)
     return LabelAudit(labels, posterior, fit.from_image, errors, alternatives, transition, margin, is_random)
 
 
-def is_above_chance(predictions: Tensor, labels: Tensor, independent_images: int) -> bool:
+def is_above_chance(predictions: Tensor, labels: Tensor, groups: Groups = None) -> bool:
     """Whether predictions agree with the labels more than shuffled ones would, by a one-sided test at 5%."""
     classes = int(max(predictions.max(), labels.max())) + 1
     predicted, given = (each.bincount(minlength=classes).double() / len(each) for each in (predictions, labels))
     chance = float(predicted @ given)
-    variance = max(0.0, chance + chance**2 - float(predicted * given @ (predicted + given))) / independent_images
-    return (predictions == labels).double().mean().item() > chance + 1.645 * math.sqrt(variance) + 1e-9
+    variance = max(0.0, chance + chance**2 - float(predicted * given @ (predicted + given))) / len(labels)
+    right = (predictions == labels).double().numpy()
+    return bool(right.mean() > chance + 1.645 * math.sqrt(variance * design_effect(right, groups)) + 1e-9)
 
 
 def can_distinguish(one: Tensor, other: Tensor) -> bool:

@@ -1,11 +1,15 @@
 """Infers which labels of multi-label data are wrong, from scores that have not seen the image's own labels."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
 from raytune_reg.audit.findings import SUSPECT_ABOVE, LabelAudit
 
-_RATES = (0.002, 0.01, 0.025, 0.05, 0.1, 0.2)
+_RATES = (0.002, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4)
+_ADDED_PER_MISSED = (1.0, 0.05)
+"""Either as many labels are added as are missed, or nearly none. More would make every rare label an error."""
 _EVIDENCE = 2.0
 """The log prior falls by this much from each rate of errors to the next."""
 _STEPS = 10
@@ -23,10 +27,9 @@ def infer_errors(scores: Tensor, labels: Tensor, confirmed: Tensor | None = None
     odds, lines = given.mean(0).clamp(1e-6, 1 - 1e-6).logit().exp(), expected
     precision = torch.stack([(_SLOPE_SPREAD * expected[:, 0] + 0.2) ** -2, _INTERCEPT_PRECISION + 0 * odds], 1)
     fits, from_image, evidence = [], [], []
-    for steps_up, rate in enumerate(_RATES):
-        # Assume as many missed labels as added ones, or every occurrence of a rare label would look like an error.
-        missed, added = rate / odds.clamp(min=1), rate * odds.clamp(max=1)
-        lines = _fit(inputs, given, missed, added, lines, expected, precision)
+    for ratio, (steps_up, rate) in itertools.product(_ADDED_PER_MISSED, enumerate(_RATES)):
+        missed, added = rate / (ratio * odds).clamp(min=1), rate * (ratio * odds).clamp(max=1)
+        lines = _fit(inputs, given, missed, added, lines if steps_up else expected, expected, precision)
         true = (inputs * lines).sum(2).sigmoid()
         right = torch.where(labels, true * (1 - missed), (1 - true) * (1 - added))
         wrong = torch.where(labels, (1 - true) * added, true * missed)

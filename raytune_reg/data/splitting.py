@@ -1,5 +1,6 @@
 """Creates the splits that a source lacks, stratified by class and determined by the seed."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -69,6 +70,8 @@ def _hold_out(
         wanted = amount(int(sizes[groups[members]].sum()))
         candidates = members if seen[members].all() else members[~seen[members]]
         counts = sizes[groups[candidates]]
+        if len(candidates) < len(members):  # the model must have something new left to learn from
+            wanted = min(wanted, math.ceil(counts.sum() / 2))
         small_enough = candidates[counts <= max(2 * wanted, counts.min())]
         needed = np.searchsorted(sizes[groups[small_enough]].cumsum(), wanted) + 1
         chosen.append(small_enough[: min(needed, len(members) - 1)])

@@ -11,6 +11,7 @@ from raytune_reg.config.space import Space
 from raytune_reg.data.samples import Samples
 from raytune_reg.data.sources import resolver
 from raytune_reg.errors import UserError
+from raytune_reg.pipeline.audit import warn_if_seen
 from raytune_reg.pipeline.audit_backbone import choose_backbone
 from raytune_reg.pipeline.budget import DEFAULT_SECONDS, Budget
 from raytune_reg.pipeline.inputs import TRAIN_AND_VAL, Inputs
@@ -41,8 +42,7 @@ def run_audit(
     pick_device(space.default.train.device)
     samples = _load_samples(space)
     describe(space, samples)
-    if seen := sum(int(samples.seen(split).sum()) for split in TRAIN_AND_VAL):
-        note(f"The backbone has trained on {seen:,} of these {samples.noun}, so it may overlook their wrong labels.")
+    warn_if_seen(samples, note)
     if samples.is_text:
         space = with_defaults(space, {"model.name": TEXT_MODEL, "model.image_size": None})
     inputs = Inputs(space.default, samples)

@@ -53,8 +53,8 @@ class Budget:
         config = space.default
         if not self.limit or config.needs_probe or config.trains_head_only:  # these embed the images in any case
             return True
-        images = self._count("train", "val")
-        return 1.2 * self.seconds_to_score(config) * images < _MAX_AUDIT_SHARE * self.left_for_training(space)
+        seconds = 1.2 * self.seconds_to_score(config) * self._count("train", "val") + self.seconds_to_fit_probe()
+        return seconds < _MAX_AUDIT_SHARE * self.left_for_training(space)
 
     def search_deadline(self, space: Space) -> float | None:
         share = 1 - _MIN_REFIT_SHARE if space.default.search.finish else 1

@@ -21,6 +21,9 @@ from raytune_reg.tasks.intervals import Groups
 from raytune_reg.tasks.val_scores import ValScores
 from raytune_reg.training import forward
 
+_HARMLESS_LEAK = 0.02
+"""The share of val that the starting model may have trained on."""
+
 
 @dataclass(frozen=True)
 class EvaluatedModel:
@@ -67,7 +70,8 @@ def _estimate_accuracy(
 ) -> AccuracyEstimate | None:
     """Return None if there is nothing to judge the model by."""
     winner, train, val = selection.winner, inputs.samples.count("train"), inputs.samples.count("val")
-    if not (val and audit) or audit.labels_look_random:
+    is_leaked = inputs.samples.already_trained_on.get("val", 0) > _HARMLESS_LEAK * val
+    if not (val and audit and audit.knows_the_rate) or is_leaked:
         return None
     rivals = [scores.as_merits() for scores in _rivals(selection, history)]
     optimism = val_statistics.selection_bias(winner.val_scores.as_merits(), rivals)
@@ -79,12 +83,13 @@ def _checks(inputs: Inputs, logits: dict[str, Tensor], estimate: AccuracyEstimat
     """Look for signs that a score does not mean what it seems to."""
     split = "test" if len(logits["test"]) else "val"
     labels, predictions = inputs.labels((split,)), inputs.task.predictions(logits[split])
+    groups = inputs.samples.values((split,), "group")
     has_classes = not inputs.task.multi_label and len(labels.unique()) > 1
     is_constant = has_classes and len(predictions.unique()) == 1
     is_test_noisy = labels_look_wrong(logits[split], labels, estimate) if split == "test" and estimate else None
     return {
         "only_predicted_class": inputs.samples.classes[predictions[0]] if is_constant else None,
-        "beats_chance": is_above_chance(predictions, labels, len(labels)) if has_classes else None,
+        "beats_chance": is_above_chance(predictions, labels, groups) if has_classes else None,
         "test_labels_look_wrong": is_test_noisy,
         "already_trained_on": inputs.samples.already_trained_on,
     }

@@ -52,7 +52,7 @@ def write_results(
         **({"label_noise": None, "labels_flagged": None} if issues is None else flag_figures(issues)),
         **audit_figures(audit),
         **_search_figures(run.history, selection, final),
-        "winning_settings": _winning_settings(space, selection.trial),
+        "winning_settings": _winning_settings(space, selection.trial) if selection.soup else [],
         "start_digest": inputs.start_digest(selection.trial.config),
         "best_config": _best_config(selection.trial.config, space.default),
         "versions": library_versions(),

@@ -22,6 +22,8 @@ def describe_audit(summary: Summary) -> list[str]:
             "They may be out of step with the files, or too few, or the backbone may not see what sets the classes "
             "apart. So the share of wrong labels is unknown, and the flags mean little.",
         ]
+    if (low, high) == (0, 1):
+        return ["The labels cannot be checked: that needs two classes with more than one image or group each."]
     if high - low > _UNCERTAIN_WIDTH:
         return [
             f"About {rate:.0%} of the labels look wrong, but that is uncertain: it may be {low:.0%} to {high:.0%}.",
@@ -29,4 +31,5 @@ def describe_audit(summary: Summary) -> list[str]:
         ]
     if rate < 0.01:
         return [f"Under 1% of the labels look wrong (at most about {max(high, 0.01):.0%})."]
-    return [f"About {rate:.0%} of the labels look wrong ({low:.0%} to {high:.0%})."]
+    extent = f" ({low:.0%} to {high:.0%})" if high - low > 0.02 else ""
+    return [f"About {rate:.0%} of the labels look wrong{extent}."]

@@ -37,7 +37,8 @@ def describe_halt(summary: Summary) -> str | None:
 def describe_doubts(summary: Summary) -> list[str]:
     """Return a warning for each sign that the scores do not mean what they seem to."""
     doubts = [
-        f"The starting model has already trained on {count:,} of the {split} samples, so that score is too high."
+        f"The starting model has already trained on {count:,} of the {split} samples, or on others of their groups. "
+        f"So the {split} score is too high."
         for split, count in summary["already_trained_on"].items()
     ]
     if summary["test_labels_look_wrong"]:
@@ -75,6 +76,9 @@ def _scores(summary: Summary) -> Iterator[str]:
 def _comparison_with_default(summary: Summary) -> Iterator[str]:
     if summary["gain"] is None:
         return
+    if not summary["soup"]:
+        yield f"None of the {summary['trials']} trials beat the probe's head."
+        return
     if summary["soup"] == [0]:
         yield f"The default config won: no other of the {summary['trials']} trials scored clearly higher."
         return
@@ -101,7 +105,7 @@ def _origin(summary: Summary) -> Iterator[str]:
     elif summary["best_trial_status"] == "partial":
         origin = f"trial {summary['best_trial']}, partway through its first epoch"
     if summary["trained_on_val"]:
-        origin += ", trained on with the val split after it was scored there"
+        origin += ", which was scored on val and then trained further on train and val"
     yield f"The model is {origin}."
     if summary["best_trial_status"] == "diverged":
         yield "Training diverged in a later epoch. Try a lower train.lr."

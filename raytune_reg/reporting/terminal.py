@@ -157,7 +157,8 @@ class _Progress:
             self.terminal.note(f"Trial {trial.number} {event.status} after {epochs}: {outcome}  {settings}".rstrip())
         elif isinstance(event, EpochDone) and plain and time.time() > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line, best = time.time(), max((score for _, score in history.timeline), default=None)
-            self.terminal.note(f"{self._status()}; best {self._name} so far {shown(best, self._metric)}")
+            so_far = "" if best is None else f"; best {self._name} so far {shown(best, self._metric)}"
+            self.terminal.note(self._status() + so_far)
 
     def render(self) -> RenderableType:
         elapsed = time.time() - self.history.opened_at
