@@ -156,7 +156,11 @@ class Replay:
             max(self.table.rows[0], key=lambda r: self.validation(r, False).scalars["val/accuracy"])
         ]
 
-    def best(self) -> float:
+    def best_config(self) -> float:
+        """The highest mean test accuracy of any config, over the last two thirds of its epochs."""
+        return self.test_accuracy[self.table.rows[:, self.table.rows.shape[1] // 3 :]].mean(1).max()
+
+    def best_epoch(self) -> float:
         """The highest test accuracy of any epoch of any config. Part of it is luck, which no search can find."""
         return self.test_accuracy[self.table.rows].max()
 

@@ -25,7 +25,8 @@ def replay_table(table: Table, noise: float, draws: int, val_size: int, ablate: 
     stock = [replay.stock() for replay in replays]
     stock_epochs = np.mean([outcome.epochs for outcome in stock])
     for replay, theirs in zip(replays, stock, strict=True):
-        outcomes = {"default config": (replay.default(), np.nan), "table's best": (replay.best(), np.nan)}
+        limits = {"default config": replay.default, "best config": replay.best_config, "best epoch": replay.best_epoch}
+        outcomes = {name: (accuracy(), np.nan) for name, accuracy in limits.items()}
         outcomes |= {"stock ASHA": theirs, "20 trials": replay.ours()}
         accuracy, (value, (low, high), _) = outcomes["20 trials"].test_accuracy, replay.estimate()
         estimates.append((value - accuracy, abs(value - accuracy), low <= accuracy <= high, (high - low) / 2))
@@ -39,8 +40,8 @@ def replay_table(table: Table, noise: float, draws: int, val_size: int, ablate: 
     print(f"The estimate of the winner's accuracy after 20 trials: {checks.round(1).to_dict()}")
     by_policy = pd.DataFrame(rows, columns=["policy", "accuracy", "epochs"]).groupby("policy", sort=False)
     means = by_policy.mean().assign(standard_error=by_policy["accuracy"].sem())
-    default, best = means["accuracy"][["default config", "table's best"]]
-    return means.assign(gap_closed=100 * (means["accuracy"] - default) / (best - default))
+    gains = means["accuracy"] - means["accuracy"]["default config"]
+    return means.assign(**{f"% of gap to {best}": 100 * gains / gains[best] for best in ("best config", "best epoch")})
 
 
 def plot(results: dict[str, pd.DataFrame], file: Path) -> None:
@@ -51,10 +52,10 @@ def plot(results: dict[str, pd.DataFrame], file: Path) -> None:
         for policy, marker in ("20 trials", "o"), ("stock ASHA", "s"):
             accuracy, epochs, error = means.loc[policy, ["accuracy", "epochs", "standard_error"]]
             axes.errorbar(epochs, accuracy, 2 * error, fmt=marker, label=policy)
-        for policy, style in ("table's best", "--"), ("default config", ":"):
+        for policy, style in ("best epoch", "-."), ("best config", "--"), ("default config", ":"):
             axes.axhline(means["accuracy"][policy], color="grey", linestyle=style, label=policy)
         axes.set(title=name, xlabel="epochs computed", ylabel="test accuracy (%)", xlim=(0, None))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(file, dpi=100)
 
 
@@ -67,7 +68,7 @@ def main(
         results[Path(file).stem] = means = replay_table(
             Table.load(Path(file)), float(noise or 0), draws, val_size, ablate
         )
-        print(f"{Path(file).stem}\n{means.round(2)}\n", flush=True)
+        print(f"{Path(file).stem}\n{means.round(2).to_string()}\n", flush=True)
     if plot_to:
         plot(results, plot_to)
 
