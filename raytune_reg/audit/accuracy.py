@@ -17,6 +17,7 @@ _FLATTERY = 0.1
 """The estimate is too high by about this share of the mistakes that the model is seen to share with the probe."""
 _DOUBT = 0.12
 """The standard deviation of the judge's own error, as a share of the probe's expected mistakes."""
+_MOST_WORTH = 1.3
 _NOTABLE_NOISE_RATE = 0.03
 _LEARNING_CURVE_EXPONENT = 0.4
 """Errors are taken to fall as this power of the number of training images."""
@@ -54,7 +55,7 @@ def estimate_accuracy(
     value = float(np.clip(value - optimism, 0, 1))
     refit_gain = (1 - value) * (1 - growth**-_LEARNING_CURVE_EXPONENT)
     # Count as many images as would make a plain accuracy as uncertain. The bound keeps a lucky few from seeming many.
-    worth = float(np.clip(right.mean() * (1 - right.mean()) / max(variance, 1e-12), 1, 2))
+    worth = float(np.clip(right.mean() * (1 - right.mean()) / max(variance, 1e-12), 1, _MOST_WORTH))
     count = worth * len(right) / design_effect(right, groups)
     value += refit_gain
     low, high = wilson_interval(value, count)

@@ -92,11 +92,12 @@ def audit_by_model(logits: Tensor, labels: Tensor) -> LabelAudit:
 
 
 def _conclude(fit: NoiseFit, is_random: bool, labels: Tensor) -> LabelAudit:
-    posterior = _keep_every_class(_adjust_odds(fit.posterior, labels), labels)
+    margin = math.hypot(2 * math.sqrt(fit.rate_variance), 2 / len(labels))
+    posterior = _keep_every_class(_adjust_odds(fit.posterior, labels, margin), labels)
     errors = (1 - posterior.gather(1, labels[:, None])[:, 0]).clamp(0, 1)
     alternatives = (posterior + 1e-9 * fit.from_image).scatter(1, labels[:, None], -1.0).argmax(1)
     overlap = fit.overlap / (1 - 1 / posterior.shape[1])  # 1 if the scores say nothing
-    margin = math.hypot(2 * math.sqrt(fit.rate_variance), _OVERLAP_MISTAKEN_FOR_NOISE * overlap, 2 / len(labels))
+    margin = math.hypot(margin, _OVERLAP_MISTAKEN_FOR_NOISE * overlap)
     transition = _transition(posterior, labels)
     return LabelAudit(labels, posterior, fit.from_image, errors, alternatives, transition, margin, is_random)
 
@@ -122,9 +123,12 @@ def _unit_spread(scores: Tensor) -> Tensor:
     return scores / (scores.std() + 1e-12)
 
 
-def _adjust_odds(posterior: Tensor, labels: Tensor) -> Tensor:
-    """In clean data EM takes hard images for errors. In noisy data it finds too few, as people's look plausible."""
-    noisiness = min(1.0, (1 - posterior.gather(1, labels[:, None]).mean().item()) / _NOISY_RATE)
+def _adjust_odds(posterior: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """In clean data EM takes hard images for errors. In noisy data it finds too few, as people's look plausible.
+
+    Data counts as clean only if it is so beyond the `margin` on its rate.
+    """
+    noisiness = min(1.0, (1 - posterior.gather(1, labels[:, None]).mean().item() + margin) / _NOISY_RATE)
     factor = _ODDS_IF_CLEAN ** (1 - noisiness) * _ODDS_IF_NOISY**noisiness
     odds = torch.full_like(posterior, factor).scatter_(1, labels[:, None], 1.0)
     return F.normalize(posterior * odds, p=1)
