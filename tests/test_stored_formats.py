@@ -16,7 +16,7 @@ import raytune_reg
     ("version", "run"), [(1, "regsl"), (1, "linear_probe"), (2, "regsl"), (2, "sefar"), (3, "regsl")]
 )
 def test_an_older_run_predicts_resumes_and_trains_again(tmp_path, monkeypatch, version, run):
-    """The cut of format 1 splits near duplicates, which today's would not."""
+    """Formats 2 and 3 took some of these tiny digits for duplicates, so their cuts differ from today's."""
     shutil.unpack_archive(Path(__file__).with_name(f"format_{version}.tar.gz"), tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     stored, samples = json.loads(Path(run, "summary.json").read_text()), Path(run, "samples.parquet").read_bytes()
@@ -29,7 +29,7 @@ def test_an_older_run_predicts_resumes_and_trains_again(tmp_path, monkeypatch, v
         pd.read_parquet(BytesIO(samples)).split,
         *(pd.read_parquet(f"{each}/samples.parquet").split for each in (run, "again")),
     ]
-    assert (splits[0].equals(splits[1]), splits[0].equals(splits[2])) == (True, version > 1)
+    assert (splits[0].equals(splits[1]), splits[0].equals(splits[2])) == (True, version == 1)
 
 
 @pytest.mark.parametrize(("run", "trials"), [("regsl", 1), ("macro_f1", 1), ("search", 6)])

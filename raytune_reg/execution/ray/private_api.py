@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray._private import ray_constants
@@ -42,6 +43,11 @@ def pass_to_train_processes(variable: str) -> None:
     from ray.train.v2._internal.constants import ENV_VARS_TO_PROPAGATE
 
     ENV_VARS_TO_PROPAGATE.add(variable)
+
+
+def allow_idle_actors(tune_controller: Any, trial: Any, more: int) -> None:
+    """Change how many idle actors like this trial's Tune may keep for reuse. By itself it keeps only one."""
+    tune_controller._tune_controller._actor_cache.increase_max(trial.placement_group_factory, more)
 
 
 def without_uv_upload() -> AbstractContextManager[None]:

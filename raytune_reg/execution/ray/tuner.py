@@ -191,9 +191,20 @@ class _TrialScheduler(FIFOScheduler):
     def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__()
         self.dispatcher = dispatcher
+        self._idle_actors = 0
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Give a free actor to the newest trial. An older one has an actor starting, which Tune would throw away."""
+        return next((trial for trial in reversed(tune_controller.get_trials()) if trial.status == Trial.PENDING), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        if self.dispatcher.report(trial.trial_id, result["report"]):
+        goes_on = self.dispatcher.report(trial.trial_id, result["report"])
+        # A new actor takes seconds to start, and while the old one shuts down, an autoscaler adds a node for it.
+        has_jobs_left = any(queue.jobs_left for queue in self.dispatcher.open_queues)
+        wanted = self.dispatcher.allocation.concurrency if has_jobs_left else 0
+        private_api.allow_idle_actors(tune_controller, trial, wanted - self._idle_actors)
+        self._idle_actors = wanted
+        if goes_on:
             return self.CONTINUE
         trial.config["assignment"].inputs.clear()  # Tune keeps every config, and would pin these in the object store
         return self.STOP
