@@ -108,7 +108,9 @@ class Benchmark:
 
     def start(self) -> Rows:
         yield "--help", f"{self.median(*OURS, '--help'):.2f} s", "", ""
-        yield "a config error", f"{self.median(*OURS, 'tune', '--set', 'methods.gce.q=2', code=2):.2f} s", "", ""
+        for where, mistake in ("outside", "train.lr=-1"), ("in", "methods.gce.q=2"):
+            seconds = self.median(*OURS, "tune", "--set", mistake, code=2)
+            yield f"a config error {where} methods", f"{seconds:.2f} s", "", ""
         waits = (self.tune("regsl", self.data, "--trials", 2, "--epochs", 1)["first_step"] for _ in self.seeds)
         yield "start to a search's first step", f"{statistics.median(waits):.1f} s", "", ""
 
