@@ -32,8 +32,7 @@ def audit_arrays(features: Any, labels: Any, groups: Any) -> AuditResult:
     # Equal rows are copies of one sample, which must not vouch for each other either.
     keys = [[row.tobytes() for row in matrix]] + ([] if groups is None else [_group_ids(groups, len(matrix))])
     joined = torch.from_numpy(duplicates.components(len(matrix), list(map(duplicates.equal_pairs, keys))))
-    confirmed = torch.zeros(len(matrix), dtype=torch.bool)
-    audit = audit_labels([torch.from_numpy(matrix)], torch.from_numpy(encoded), len(classes), joined, confirmed)
+    audit = audit_labels([torch.from_numpy(matrix)], torch.from_numpy(encoded), len(classes), joined)
     issues = rank_labels(audit, _decoder(classes)).rename_axis("row")
     summary = {"samples": len(issues), "labels_flagged": int(issues["flagged"].sum()), **audit_figures(audit)}
     return AuditResult(issues, summary)

@@ -43,7 +43,8 @@ def evaluate_model(
     config, val_logits = selection.trial.config, selection.winner.val_logits
     model, metric, sharpness = copy.deepcopy(inputs.model(config)), config.train.metric, 1.0
     model.net.load_state_dict(model.net.state_dict() | final.weights)
-    estimate = _estimate_accuracy(selection, final, history, inputs, audit)
+    rivals = _rivals(selection, history)
+    estimate = _estimate_accuracy(selection, final, rivals, inputs, audit)
     posterior = estimate.posterior if estimate else inputs.task.targets(inputs.labels(("val",)), val_logits)
     # Scaling a softmax's logits reorders the images, which would change the AUROC that the model was chosen by.
     if len(val_logits) and (metric != "auroc" or model.task.multi_label):
@@ -58,7 +59,7 @@ def evaluate_model(
         "accuracy_interval": estimate and list(estimate.interval),
         **_split_figures(inputs, "val", val_logits, metric),
         **_split_figures(inputs, "test", logits["test"], metric),
-        **_val_estimates(selection, history, _val_groups(inputs)),
+        **_val_estimates(selection, rivals, history, _val_groups(inputs)),
         **_checks(inputs, logits, estimate),
         "calibration": sharpness,
     }
@@ -66,15 +67,14 @@ def evaluate_model(
 
 
 def _estimate_accuracy(
-    selection: Selection, final: FinalWeights, history: History, inputs: Inputs, audit: LabelAudit | None
+    selection: Selection, final: FinalWeights, rivals: list[ValScores], inputs: Inputs, audit: LabelAudit | None
 ) -> AccuracyEstimate | None:
     """Return None if there is nothing to judge the model by."""
     winner, train, val = selection.winner, inputs.samples.count("train"), inputs.samples.count("val")
     is_leaked = inputs.samples.already_trained_on.get("val", 0) > _HARMLESS_LEAK * val
     if not (val and audit and audit.knows_the_rate) or is_leaked:
         return None
-    rivals = [scores.as_merits() for scores in _rivals(selection, history)]
-    optimism = val_statistics.selection_bias(winner.val_scores.as_merits(), rivals)
+    optimism = val_statistics.selection_bias(winner.val_scores.as_merits(), [each.as_merits() for each in rivals])
     growth = 1 + val / train if final.trained_on_val else 1
     return estimate_accuracy(winner.val_logits, audit, _val_groups(inputs), optimism, growth)
 
@@ -119,13 +119,12 @@ def _split_figures(inputs: Inputs, split: str, logits: Tensor, metric: Metric) -
     return figures
 
 
-def _val_estimates(selection: Selection, history: History, groups: Groups) -> dict[str, Any]:
+def _val_estimates(selection: Selection, rivals: list[ValScores], history: History, groups: Groups) -> dict[str, Any]:
     """Correct the winner's val score, and its gain over the default config, for selection bias."""
     keys = "val_estimate", "val_interval", "gain", "gain_interval", "posterior_gain", "posterior_gain_interval"
     figures: dict[str, Any] = dict.fromkeys(keys)
     if not len(winner := selection.winner.val_scores):
         return figures
-    rivals = _rivals(selection, history)
     if history.metric == "accuracy":
         figures["val_accuracy"] = float(winner.exact.mean())
     figures["val_estimate"], *figures["val_interval"] = val_statistics.corrected_score(winner, rivals, groups)
