@@ -20,23 +20,17 @@ _MARGIN_WEIGHT = 0.5
 def find_label_issues(samples: Samples, audit: LabelAudit, margins: Sequence[Tensor] = ()) -> pd.DataFrame:
     """List the train and val samples by id, likeliest error first. `margins` are a trained model's, for each split."""
     rows = samples.rows(["train", "val"]).to_pandas().set_index("id")
-    confirmed = torch.tensor(rows["confirmed"].to_numpy())
-    ranked = rank_labels(audit, lambda labels: label_sets.decode(labels, samples.classes), confirmed, margins)
+    ranked = rank_labels(audit, lambda labels: label_sets.decode(labels, samples.classes), margins)
     rows = rows.iloc[ranked.index]
     table = pd.concat([rows["path"], ranked.set_axis(rows.index), rows.filter(["text", "split"])], axis=1)
     return table.assign(confirmed=np.where(rows["confirmed"], "yes", ""))
 
 
 def rank_labels(
-    audit: LabelAudit,
-    names_of: Callable[[label_sets.Labels], list[Any]],
-    confirmed: Tensor | None = None,
-    margins: Sequence[Tensor] = (),
+    audit: LabelAudit, names_of: Callable[[label_sets.Labels], list[Any]], margins: Sequence[Tensor] = ()
 ) -> pd.DataFrame:
     """Tabulate an audit, likeliest error first. The index holds each row's position in the audit's arrays."""
     scores, flagged = audit.error_probabilities, audit.suspects
-    if confirmed is not None:
-        scores, flagged = scores.masked_fill(confirmed, 0), flagged & ~confirmed
     if margins:
         sources = _reordered_by_margins(scores, torch.cat([_standardised(part) for part in margins]))
         scores, flagged = scores[sources], flagged[sources]
